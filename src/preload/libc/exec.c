@@ -1,0 +1,128 @@
+/*
+ * Warns when a program is about to leave the fabric, since a test that finds no device often
+ * passes. Scripts run many such programs for other ends, so it speaks only of the process that
+ * `softband run` became, and of programs that use RDMA.
+ */
+#include "base/program.h"
+#include "base/sys.h"
+#include "fabric/folder.h"
+#include "preload/paths/path.h"
+#include "preload/real.h"
+
+#include <signal.h>
+#include <string.h>
+
+enum {
+	WORDS_SEARCHED_MAX = 32 /* each is looked for along PATH, which delays the start */
+};
+
+static pid_t commanded; /* noted early, since the program may clear its own environment */
+
+__attribute__((constructor)) static void note_command(void)
+{
+	const char *pid = getenv(ENV_COMMAND_PID);
+
+	commanded = pid ? (pid_t)strtol(pid, NULL, 10) : 0;
+}
+
+static bool stays_on_fabric(char *const *environment)
+{
+	bool has_preload = false, has_host = false;
+
+	for (; environment && *environment; environment++) {
+		if (strncmp(*environment, "LD_PRELOAD=", strlen("LD_PRELOAD=")) == 0)
+			has_preload = strstr(*environment, PRELOAD_NAME);
+		has_host |= strncmp(*environment, ENV_HOST "=", strlen(ENV_HOST "=")) == 0;
+	}
+	return has_preload && has_host;
+}
+
+/* As in `sudo ibv_devinfo`. */
+static bool names_rdma_program(char *const *words, char path[PATH_MAX])
+{
+	for (size_t i = 0; words && i < WORDS_SEARCHED_MAX && words[i]; i++)
+		if (i > 0 && program_find(words[i], path) && program_uses_rdma(path))
+			return true;
+	return false;
+}
+
+/* It boards again, as in `env -i softband run`, and gives its own warnings. */
+static bool is_softband(const char *name)
+{
+	return strcmp(basename(name), "softband") == 0;
+}
+
+/* Out of line, for its buffers. */
+__attribute__((noinline)) static void judge(const char *name, char *const *words,
+                                            char *const *environment, bool is_command)
+{
+	const bool stays = stays_on_fabric(environment);
+	const char *obstacle = "is started without LD_PRELOAD or " ENV_HOST " in its environment";
+	char path[PATH_MAX];
+
+	if (!program_find(name, path))
+		return;
+	if (stays && !(obstacle = program_obstacle(path)))
+		return;
+	/* A static program passes LD_PRELOAD on to those that it starts. */
+	const bool strands_children = !stays || program_privilege(path);
+
+	if ((is_command && !getenv(ENV_IPOIB)) || program_uses_rdma(path) ||
+	    (strands_children && names_rdma_program(words, path)))
+		program_warn(name, obstacle);
+}
+
+/* A crash handler starts its reporter from there, with little room to spare. */
+static bool is_on_signal_stack(void)
+{
+	stack_t stack;
+
+	return sys(sigaltstack, NULL, &stack) == 0 && stack.ss_flags & SS_ONSTACK;
+}
+
+static void examine(const char *name, bool searches, char *const *words, char *const *environment,
+                    bool becomes)
+{
+	if (commanded && !path_is_null(name) && !is_on_signal_stack() &&
+	    (searches || strchr(name, '/')) && !is_softband(program_invocation_name) &&
+	    !is_softband(name))
+		judge(name, words, environment, becomes && commanded == getpid());
+}
+
+EXPORT int execve(const char *path, char *const words[], char *const environment[])
+{
+	examine(path, false, words, environment, true);
+	return real()->execve(path, words, environment);
+}
+
+EXPORT int execv(const char *path, char *const words[])
+{
+	return execve(path, words, environ);
+}
+
+EXPORT int execvpe(const char *name, char *const words[], char *const environment[])
+{
+	examine(name, true, words, environment, true);
+	return real()->execvpe(name, words, environment);
+}
+
+EXPORT int execvp(const char *name, char *const words[])
+{
+	return execvpe(name, words, environ);
+}
+
+EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                       const posix_spawnattr_t *attributes, char *const words[],
+                       char *const environment[])
+{
+	examine(path, false, words, environment, false);
+	return real()->posix_spawn(pid, path, actions, attributes, words, environment);
+}
+
+EXPORT int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_actions_t *actions,
+                        const posix_spawnattr_t *attributes, char *const words[],
+                        char *const environment[])
+{
+	examine(name, true, words, environment, false);
+	return real()->posix_spawnp(pid, name, actions, attributes, words, environment);
+}

@@ -1,0 +1,38 @@
+/* A fabric is one user's, so a process that becomes another user must first give up SDP. */
+#include "preload/real.h"
+#include "preload/stream/stream.h"
+
+static void prepare_to_become(uid_t user, bool for_good)
+{
+	const int saved_errno = errno;
+
+	/* Anyone else's call would fail. */
+	if (geteuid() == 0 && user != 0 && user != (uid_t)-1 && sdp_is_enabled() &&
+	    !process_is_borrowed())
+		streams_renounce_sdp(for_good);
+	errno = saved_errno;
+}
+
+EXPORT int setuid(uid_t user)
+{
+	prepare_to_become(user, true);
+	return real()->setuid(user);
+}
+
+EXPORT int seteuid(uid_t user)
+{
+	prepare_to_become(user, false);
+	return real()->seteuid(user);
+}
+
+EXPORT int setreuid(uid_t real_user, uid_t user)
+{
+	prepare_to_become(user, real_user == user);
+	return real()->setreuid(real_user, user);
+}
+
+EXPORT int setresuid(uid_t real_user, uid_t user, uid_t saved_user)
+{
+	prepare_to_become(user, real_user == user && saved_user == user);
+	return real()->setresuid(real_user, user, saved_user);
+}

@@ -1,0 +1,140 @@
+#include "preload/paths/tree.h"
+
+#include "base/clock.h"
+#include "base/sys.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define FORMAT_INTO(text, format)                                                                  \
+	do {                                                                                       \
+		va_list arguments_;                                                                \
+		va_start(arguments_, format);                                                      \
+		vsnprintf(text, sizeof(text), format, arguments_);                                 \
+		va_end(arguments_);                                                                \
+	} while (0)
+
+struct name {
+	char text[2 * TREE_PATH_SIZE];
+};
+
+static void note(struct tree *tree, long result)
+{
+	if (result < 0 && result != -EEXIST && !tree->error)
+		tree->error = (int)result;
+}
+
+static struct name path_here(const struct tree *tree, const char *name)
+{
+	struct name path;
+
+	snprintf(path.text, sizeof(path.text), "%s/%s", tree->here, name);
+	return path;
+}
+
+static struct name draft_name(void)
+{
+	struct name name;
+
+	snprintf(name.text, sizeof(name.text), "draft-%ld-%" PRIx64, sys(gettid), clock_now());
+	return name;
+}
+
+static struct name stored_name(const char *text)
+{
+	struct name name;
+	uint64_t hash = 0;
+
+	while (*text)
+		hash = mix64(hash ^ (uint8_t)*text++);
+	snprintf(name.text, sizeof(name.text), "%016" PRIx64, hash);
+	return name;
+}
+
+static void write_draft(struct tree *tree, const char *draft, const char *text)
+{
+	const int fd = (int)sys(openat, tree->store, draft, O_WRONLY | O_CREAT | O_CLOEXEC, 0444);
+	char line[TREE_PATH_SIZE + 1];
+	const int length = snprintf(line, sizeof(line), "%s\n", text);
+
+	note(tree, fd < 0 ? fd : sys(write, fd, line, (size_t)length));
+	sys_close(fd);
+}
+
+/* Renaming onto another link to the same file does nothing, so the draft may still be there. */
+static void publish(struct tree *tree, const char *draft, int folder, const char *path)
+{
+	if (!tree->error)
+		note(tree, sys(renameat2, tree->store, draft, folder, path, 0));
+	sys(unlinkat, tree->store, draft, 0);
+}
+
+static void put_stored(struct tree *tree, const char *path, const char *text)
+{
+	const struct name stored = stored_name(text);
+	long result = sys(linkat, tree->store, stored.text, tree->root, path, 0);
+
+	if (result == 0)
+		return;
+	const struct name draft = draft_name();
+
+	result = sys(linkat, tree->store, stored.text, tree->store, draft.text, 0);
+	if (result < 0) {
+		write_draft(tree, draft.text, text);
+		if (!tree->error)
+			sys(linkat, tree->store, draft.text, tree->store, stored.text, 0);
+	}
+	publish(tree, draft.text, tree->root, path);
+}
+
+void tree_enter(struct tree *tree, const char *format, ...)
+{
+	FORMAT_INTO(tree->here, format);
+	if (tree->error)
+		return;
+	long result = sys(mkdirat, tree->root, tree->here, 0755);
+
+	if (result == -ENOENT) {
+		for (char *slash = tree->here; (slash = strchr(slash, '/')); *slash++ = '/') {
+			*slash = '\0';
+			sys(mkdirat, tree->root, tree->here, 0755);
+		}
+		result = sys(mkdirat, tree->root, tree->here, 0755);
+	}
+	note(tree, result);
+}
+
+void tree_text(struct tree *tree, const char *name, const char *format, ...)
+{
+	char text[TREE_PATH_SIZE];
+
+	FORMAT_INTO(text, format);
+	if (!tree->error)
+		put_stored(tree, path_here(tree, name).text, text);
+}
+
+void tree_count(struct tree *tree, const char *name, uint64_t count)
+{
+	char text[sizeof("18446744073709551615")];
+
+	if (count == 0 || tree->error) {
+		tree_text(tree, name, "0");
+		return;
+	}
+	const struct name draft = draft_name();
+
+	snprintf(text, sizeof(text), "%" PRIu64, count);
+	write_draft(tree, draft.text, text);
+	publish(tree, draft.text, tree->root, path_here(tree, name).text);
+}
+
+void tree_link(struct tree *tree, const char *name, const char *format, ...)
+{
+	char target[TREE_PATH_SIZE];
+
+	FORMAT_INTO(target, format);
+	if (!tree->error)
+		note(tree, sys(symlinkat, target, tree->root, path_here(tree, name).text));
+}
