@@ -1,5 +1,5 @@
 /* Which packets a responder takes, in what order, and what it answers. IBA vol. 1, 9.7 to 9.9. */
-#include "hca/responder.h"
+#include "hca/responder_job.h"
 
 #include "fabric/ethernet.h"
 #include "hca/bad_key.h"

@@ -32,7 +32,5 @@ struct qp *xrc_find_target(struct hca *hca, const struct qp_record *qp);
 /* The member whose inbox takes this request. */
 handle_t xrc_recipient(const struct fabric *fabric, const struct qp_record *qp, uint32_t port,
                        const struct packet *packet);
-/* Points the job and its QP, whose responder is held, at the packet's SRQ. Or sets `verdict`. */
-bool xrc_aim(struct job *job, enum verdict *verdict);
 /* Completes the receive in hand in error, if its SRQ is still there. */
 void xrc_push_failure(struct hca *hca, const struct qp_record *qp, const struct completion *entry);

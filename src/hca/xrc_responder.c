@@ -1,5 +1,5 @@
 /* Finding the SRQ that an XRC request names. */
-#include "hca/explain.h"
+#include "hca/responder_job.h"
 #include "hca/xrc.h"
 
 static struct srq_record *find_srq(const struct fabric *fabric, const struct qp_record *qp,
@@ -28,13 +28,11 @@ handle_t xrc_recipient(const struct fabric *fabric, const struct qp_record *qp, 
 
 static COLD enum verdict refuse_srq(struct job *job)
 {
-	struct refusal refusal = { .syndrome = SYNDROME_NAK_INVALID_REQUEST };
-
-	explain(&refusal.why,
-	        "Set remote_srqn to what ibv_get_srq_num gives for an SRQ of the QP's XRC domain.",
-	        "sent to SRQ %#x, which %s cannot deliver to", job->packet->xrc_srq,
-	        name_qp(job->hca->fabric, job->qp).text);
-	return job_refuse(job, &refusal);
+	return REFUSE(
+		job, SYNDROME_NAK_INVALID_REQUEST, 0,
+		"Set remote_srqn to what ibv_get_srq_num gives for an SRQ of the QP's XRC domain.",
+		"sent to SRQ %#x, which %s cannot deliver to", job->packet->xrc_srq,
+		job_receiver(job).text);
 }
 
 bool xrc_aim(struct job *job, enum verdict *verdict)

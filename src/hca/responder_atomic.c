@@ -1,0 +1,101 @@
+/* Compare-and-swap and fetch-and-add, and the results that are kept for a repeated request. */
+#include "hca/guarded_copy.h"
+#include "hca/responder_job.h"
+
+#include <inttypes.h>
+
+/* A zero-based region or window may start anywhere, and the CPU needs the memory itself aligned. */
+bool job_word_is_aligned(struct job *job, const struct extents *extents, enum verdict *verdict)
+{
+	if (likely((uintptr_t)extents->parts[0].iov_base % sizeof(uint64_t) == 0))
+		return true;
+	*verdict = REFUSE(job, SYNDROME_NAK_INVALID_REQUEST, 0,
+	                  "Start a zero-based region or window at a multiple of 8 bytes.",
+	                  "sent %s an atomic for offset %#" PRIx64 ", whose memory is not aligned",
+	                  job_receiver(job).text, job->packet->virtual_address);
+	return false;
+}
+
+static void answer_atomic(struct job *job, uint64_t original)
+{
+	job_reply(job, &(struct packet){ .opcode = IBV_OPCODE_RC_ATOMIC_ACKNOWLEDGE,
+	                                 .psn = job->packet->psn,
+	                                 .syndrome = SYNDROME_ACK_NO_CREDITS,
+	                                 .original = original });
+}
+
+void repeat_atomic(struct job *job)
+{
+	const struct atomic_result *results = job->responder->atomics;
+
+	for (size_t i = 0; i < HCA_MAX_RD_ATOMIC; i++)
+		if (results[i].valid && results[i].psn == job->packet->psn)
+			answer_atomic(job, results[i].original);
+}
+
+/* It must be atomic against the owner's CPU: a shared mapping is, a cross-memory call is not. */
+static bool operate_for_owner(struct job *job, struct extents *extents, struct atomic_step *step,
+                              enum verdict *verdict)
+{
+	const struct visit *visit = job->delivery->visit;
+	struct qp *sender = job->delivery->sender;
+	const struct payload word = remote_payload(&job->remote, extents);
+
+	if (!sender || !job->remote.mapped || !guarded_copy_works())
+		return false;
+	*verdict = VERDICT_AGAIN;
+	if (!guarded_atomic(word.parts[0].iov_base, step, &visit->cancelled, visit_sequence(visit)))
+		return false;
+	/* If we were stopped just now, nobody knows that it is done: a retry would repeat it. */
+	if (unlikely(responder_is_deposed(job->qp, job->responder)))
+		sender->shared->requester.failure = IBV_WC_RETRY_EXC_ERR;
+	return true;
+}
+
+/* Sets `verdict` unless the atomic was carried out. */
+static bool operate(struct job *job, struct extents *extents, struct atomic_step *step,
+                    enum verdict *verdict)
+{
+	*verdict = VERDICT_DIVERT;
+	if (!job_clear_the_way(job, extents))
+		return false;
+	if (job->foreign)
+		return operate_for_owner(job, extents, step, verdict);
+	if (!job_page_in(job, extents, true, verdict))
+		return false;
+	uint64_t *word = extents->parts[0].iov_base;
+
+	if (step->adds)
+		step->value = __atomic_fetch_add(word, step->swap_or_add, __ATOMIC_SEQ_CST);
+	else
+		__atomic_compare_exchange_n(word, &step->value, step->swap_or_add, false,
+		                            __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+	return true;
+}
+
+enum verdict respond_to_atomic(struct job *job)
+{
+	struct responder *responder = job->responder;
+	const struct packet *packet = job->packet;
+	const struct ibv_sge range = { packet->virtual_address, sizeof(uint64_t), packet->rkey };
+	enum verdict verdict = VERDICT_DONE;
+	struct atomic_step step = { job_is(job, IBV_OPCODE_RC_FETCH_ADD), packet->swap_or_add,
+		                    packet->compare };
+	struct extents extents;
+
+	if (unlikely(range.addr % sizeof(uint64_t)))
+		return REFUSE(job, SYNDROME_NAK_INVALID_REQUEST, 0, "Align the address to 8 bytes.",
+		              "sent %s an atomic for address %#" PRIx64, job_receiver(job).text,
+		              range.addr);
+	if (!job_authorise(job, (struct stretch){ &range, 0, range.length },
+	                   IBV_ACCESS_REMOTE_ATOMIC, &extents, &verdict))
+		return verdict;
+	if (!job_word_is_aligned(job, &extents, &verdict) ||
+	    !operate(job, &extents, &step, &verdict))
+		return verdict;
+	responder->atomics[responder->next_atomic++ % HCA_MAX_RD_ATOMIC] =
+		(struct atomic_result){ packet->psn, true, step.value };
+	job_advance(job, 1);
+	answer_atomic(job, step.value);
+	return VERDICT_DONE;
+}
