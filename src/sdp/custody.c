@@ -21,6 +21,19 @@ int hold_create(const struct fabric *fabric, handle_t socket, handle_t member,
 	return 0;
 }
 
+int hold_first(struct sdp_socket *socket, int started, struct sdp_hold *hold)
+{
+	const struct sdp *sdp = socket->sdp;
+	const int result =
+		started ?: hold_create(sdp->fabric, socket->handle, sdp->member->handle, hold);
+
+	if (result) {
+		socket->shared->holders = 0;
+		socket_attend(socket);
+	}
+	return result;
+}
+
 int sdp_share(const struct fabric *fabric, struct sdp_hold hold, handle_t member,
               struct sdp_hold *copy)
 {

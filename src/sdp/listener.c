@@ -175,14 +175,11 @@ int sdp_listen(struct sdp *sdp, const struct sdp_service *service,
 {
 	member_lock(sdp->member);
 	struct sdp_socket *socket = socket_create(sdp, options, SDP_LISTENING);
-	int result = socket ? describe(socket, service) ?: listener_start(socket) : -ENOBUFS;
+	const int result =
+		socket ? hold_first(socket, describe(socket, service) ?: listener_start(socket),
+	                            hold)
+		       : -ENOBUFS;
 
-	if (!result)
-		result = hold_create(sdp->fabric, socket->handle, sdp->member->handle, hold);
-	if (result && socket) {
-		socket->shared->holders = 0;
-		socket_attend(socket);
-	}
 	member_unlock(sdp->member);
 	return result;
 }

@@ -275,14 +275,9 @@ int sdp_connect(struct sdp *sdp, const struct sdp_ends *ends, const struct sdp_o
 	listener_await_heir(sdp, &ends->peer);
 	member_lock(sdp->member);
 	struct sdp_socket *socket = socket_create(sdp, options, SDP_CONNECTING);
-	int result = socket ? start_connecting(socket, ends) : -ENOBUFS;
+	const int result =
+		socket ? hold_first(socket, start_connecting(socket, ends), hold) : -ENOBUFS;
 
-	if (!result)
-		result = hold_create(sdp->fabric, socket->handle, sdp->member->handle, hold);
-	if (result && socket) {
-		socket->shared->holders = 0;
-		socket_attend(socket);
-	}
 	member_unlock(sdp->member);
 	return result;
 }

@@ -303,6 +303,8 @@ int hold_create(const struct fabric *fabric, handle_t socket, handle_t member,
 /* Returns once the socket has been ours, with no lock held. */
 int custody_claim(struct sdp_socket *socket);
 /* The rest want the member's lock. */
+/* Holds a new socket if `started`, the result of starting it, is 0. Any failure discards it. */
+int hold_first(struct sdp_socket *socket, int started, struct sdp_hold *hold);
 bool custody_may_pass(const struct sdp_socket *socket);
 /* The socket is entered, and is left without further work. */
 void custody_pass(struct sdp_socket *socket, handle_t heir);
