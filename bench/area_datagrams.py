@@ -1,11 +1,12 @@
 """Datagrams beside loopback UDP, and what asking OpenSM for paths costs connections."""
 
 from area_connections import PLAIN, connect_rate
-from area_verbs import PERFTEST_TYPICAL, PING_PONGS, busy_socket_latency, perftest
+from area_verbs import PING_PONGS, perftest
 from rig import Word
 from rows import Probe, Row, at_least, at_most
+from stock import PERFTEST_TYPICAL, loopback_sockperf
 
-UDP = Probe("busy-polled UDP", busy_socket_latency)
+UDP = Probe("busy-polled UDP", loopback_sockperf("--nonblocked"))
 
 
 def latency(name: str, *more: Word) -> Row:

@@ -7,18 +7,14 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from area_verbs import PERFTEST_BANDWIDTH, PERFTEST_TYPICAL
 from linux import PEER, Guest
 from network import Machine, Network, wait_bound
 from rig import Fabric, Word
 from rows import Probe, Row, at_least, at_most, number_in
+from stock import PERFTEST_BANDWIDTH, PERFTEST_TYPICAL, perftest_pattern, sockperf
 
 JUMBO = 9000
 PERFTEST_PORT, PEER_PORT = 18515, 5201
-
-
-def result_pattern(size: int, column: int) -> str:
-    return rf"^ *{size}(?:\s+[\d.]+){{{column - 1}}}\s+([\d.]+)"
 
 
 def over_veth(name: str, measure: Callable[[Machine, Machine], float]) -> Probe:
@@ -35,7 +31,7 @@ def perftest(name: str, program: str, size: int, count: int, column: int, *more:
         a.up()
         b.up()
         wait_bound(b.start_on(*command), PERFTEST_PORT)
-        return number_in(a.run_on(*command, b.address), result_pattern(size, column))
+        return number_in(a.run_on(*command, b.address), perftest_pattern(size, column))
 
     return over_veth(f"RoCE {program} {name}", measure)
 
@@ -44,13 +40,6 @@ def iperf3(a: Machine, b: Machine) -> float:
     wait_bound(b.start("iperf3", "-s", "-1", "-p", PEER_PORT), PEER_PORT)
     client = a.start("iperf3", "-c", b.address, "-p", PEER_PORT, "-t", 1, "-f", "M").finish()
     return number_in(client, r"([\d.]+) MBytes/sec +receiver")
-
-
-def sockperf(a: Machine, b: Machine) -> float:
-    options: list[Word] = ["--nonblocked", "-i", b.address, "-p", PEER_PORT]
-    b.start("stdbuf", "-oL", "sockperf", "server", *options).wait_output("to block on socket")
-    client = a.start("sockperf", "ping-pong", *options, "-t", 1, "-m", 14).finish()
-    return number_in(client, r"percentile 50\.000 = +([\d.]+)")
 
 
 @functools.cache
@@ -85,7 +74,7 @@ def emulated(program: str, size: int, count: int, column: int, ours: bool) -> Pr
             job.finish()
             if "Correlation coefficient" not in output:
                 break
-        match = re.search(result_pattern(size, column), output, re.MULTILINE)
+        match = re.search(perftest_pattern(size, column), output, re.MULTILINE)
         assert match, output
         return float(match[1])
 
@@ -98,7 +87,7 @@ def beside_soft_roce(program: str, size: int, count: int, column: int, unit: str
 
 
 TCP = over_veth("iperf3", iperf3)
-UDP = over_veth("busy UDP, 14 B", sockperf)
+UDP = over_veth("busy UDP, 14 B", lambda a, b: sockperf(b.start, a.start, b.address, "--nonblocked"))
 BULK = (65536, 30_000, PERFTEST_BANDWIDTH, "--noPeak")
 
 ROWS = [

@@ -5,10 +5,12 @@ import os
 import resource
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from rig import Fabric, Process, Word, free_port
 from rows import Bound, Probe, Row, at_least, at_most, number_in
+from stock import sockperf
 
 RSOCKETS = next(Path("/usr/lib").glob("*/rsocket/librspreload.so"), Path("librspreload.so"))
 N2 = "127.11.0.2"
@@ -28,11 +30,14 @@ class Carrier:
         words = [] if self.run is None else ["softband", "run", "--host", host, *self.run, "--"]
         return fabric.start(*words, *argv, env=self.env)
 
-    def serve(self, fabric: Fabric, ready: str, *argv: Word) -> Process:
+    def prepare(self, fabric: Fabric) -> None:
         if self.run is not None:
             fabric.up()
         for setting in self.settings:
             fabric.set(*setting.split())
+
+    def serve(self, fabric: Fabric, ready: str, *argv: Word) -> Process:
+        self.prepare(fabric)
         server = self.start(fabric, "n2", "stdbuf", "-oL", *argv)
         server.wait_output(ready)
         return server
@@ -55,11 +60,10 @@ Work = Callable[[Fabric, Carrier], float]
 
 def ping_pong(*options: str) -> Work:
     def work(fabric: Fabric, carrier: Carrier) -> float:
-        common: list[Word] = ["--tcp", *options, "-i", N2, "-p", free_port()]
-        carrier.serve(fabric, "to block on socket", "sockperf", "server", *common)
+        carrier.prepare(fabric)
+        server, client = (partial(carrier.start, fabric, host) for host in ("n2", "n1"))
         # sockperf sizes its table of results by the rate, which it expects to be far lower.
-        client = carrier.call(fabric, "sockperf", "ping-pong", *common, "-t", 1, "-m", 64, "--mps", 4_000_000)
-        return number_in(client, r"percentile 50\.000 = +([\d.]+)")
+        return sockperf(server, client, N2, "--tcp", *options, size=64, more=("--mps", 4_000_000))
 
     return work
 

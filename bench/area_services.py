@@ -1,17 +1,9 @@
 """Datagrams, shared receive queues and XRC beside plain RC, and atomics beside what bounds them."""
 
-from area_verbs import (
-    PERFTEST_RATE,
-    PERFTEST_TYPICAL,
-    PING_PONGS,
-    UCX_TYPICAL,
-    latency,
-    message_rate,
-    perftest,
-    ucx,
-)
-from rig import Fabric, Word, free_port
-from rows import Probe, Row, at_least, at_most, number_in
+from area_verbs import PING_PONGS, UCX_TYPICAL, latency, message_rate, perftest, ucx
+from rig import Word
+from rows import Probe, Row, at_least, at_most
+from stock import PERFTEST_RATE, PERFTEST_TYPICAL, loopback_sockperf
 
 ATOMICS = 50_000
 RC_LATENCY = latency("ib_send_lat")
@@ -24,14 +16,6 @@ def send_latency(note: str, *more: Word) -> Row:
 
 def atomics(name: str, program: str, column: int, shared: bool = False) -> Probe:
     return perftest(name, program, 8, ATOMICS, column, shared=shared)
-
-
-def sleeping_tcp_round_trip(fabric: Fabric) -> float:
-    port = free_port()
-    options: list[Word] = ["--tcp", "-i", "127.0.0.1", "-p", port]
-    fabric.start("sockperf", "server", *options).wait_tcp(port)
-    client = fabric.execute("sockperf", "ping-pong", *options, "-t", 1, "-m", 14, "--full-rtt")
-    return number_in(client, r"percentile 50\.000 = +([\d.]+)")
 
 
 ROWS = [
@@ -47,7 +31,7 @@ ROWS = [
     Row(
         atomics("ib_atomic_lat", "ib_atomic_lat", PERFTEST_TYPICAL),
         "us",
-        Probe("TCP round trip", sleeping_tcp_round_trip),
+        Probe("TCP round trip", loopback_sockperf("--tcp", more=("--full-rtt",))),
         goal=at_most(1),
     ),
     Row(

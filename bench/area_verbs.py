@@ -2,6 +2,13 @@
 
 from rig import Fabric, Word, free_port
 from rows import Probe, Row, at_least, at_most, number_in
+from stock import (
+    PERFTEST_BANDWIDTH,
+    PERFTEST_RATE,
+    PERFTEST_TYPICAL,
+    loopback_sockperf,
+    perftest_pattern,
+)
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZE_NAMES = {8: "8 B", 64 * KIB: "64 KiB", MIB: "1 MiB"}
@@ -9,8 +16,7 @@ PING_PONGS = 200_000
 SMALL_MESSAGES = 2_000_000
 BULK_BYTES = 4 << 30
 
-# Columns of the result lines. Both programs' megabytes are MiB.
-PERFTEST_TYPICAL, PERFTEST_BANDWIDTH, PERFTEST_RATE = 4, 3, 4
+# Columns of UCX's result line. Its megabytes are MiB.
 UCX_TYPICAL, UCX_BANDWIDTH, UCX_RATE = 1, 5, 7
 
 
@@ -30,7 +36,7 @@ def perftest(
         server.wait_tcp(port)
         client = fabric.run_on("n1", *command, *buffer(fabric, "client"), "n2")
         server.finish()
-        return number_in(client, rf"^ *{size}(?:\s+[\d.]+){{{column - 1}}}\s+([\d.]+)")
+        return number_in(client, perftest_pattern(size, column))
 
     return Probe(name, measure)
 
@@ -47,18 +53,6 @@ def ucx(test: str, size: int, count: int, column: int, scale: float = 1) -> Prob
         return number_in(client, rf"^(?:[\d.]+,){{{column}}}([\d.]+)") * scale
 
     return Probe(f"UCX {test}", measure)
-
-
-def busy_tcp_latency(fabric: Fabric) -> float:
-    return busy_socket_latency(fabric, "--tcp")
-
-
-def busy_socket_latency(fabric: Fabric, *protocol: str) -> float:
-    port = free_port()
-    options: list[Word] = [*protocol, "--nonblocked", "-i", "127.0.0.1", "-p", port]
-    fabric.start("stdbuf", "-oL", "sockperf", "server", *options).wait_output("to block on socket")
-    client = fabric.execute("sockperf", "ping-pong", *options, "-t", 1, "-m", 14)
-    return number_in(client, r"percentile 50\.000 = +([\d.]+)")
 
 
 def bare_copy_latency(fabric: Fabric) -> float:
@@ -88,6 +82,7 @@ def bandwidth_rows(size: int) -> list[Row]:
 
 
 WRITE_LATENCY = latency("ib_write_lat")
+BUSY_TCP = Probe("busy-polled TCP", loopback_sockperf("--tcp", "--nonblocked"))
 SHALLOW_QUEUES: list[Word] = ["-t", 16, "-r", 64]
 
 ROWS = [
@@ -98,7 +93,7 @@ ROWS = [
         target=at_most(5),
         goal=at_most(2),
     ),
-    Row(WRITE_LATENCY, "us", Probe("busy-polled TCP", busy_tcp_latency), target=at_most(0.5)),
+    Row(WRITE_LATENCY, "us", BUSY_TCP, target=at_most(0.5)),
     Row(WRITE_LATENCY, "us", Probe("process_vm_writev", bare_copy_latency), goal=at_most(1.1)),
     Row(
         latency("ib_write_lat", ", shared mapping", shared=True),

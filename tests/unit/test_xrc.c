@@ -199,6 +199,13 @@ static void a_short_receive_fails_in_its_own_srqs_cq(void **state)
 	close_rig(&rig);
 }
 
+static void open_target(const struct rig *rig, struct holder *holder)
+{
+	assert_int_equal(
+		qp_open(holder->end.stack->hca, &holder->xrcd, rig->target, NULL, &holder->end.qp),
+		0);
+}
+
 static void a_target_lasts_as_long_as_any_hold(void **state)
 {
 	struct rig rig;
@@ -206,9 +213,7 @@ static void a_target_lasts_as_long_as_any_hold(void **state)
 	open_rig(&rig, state);
 	struct holder *first = &rig.holders[0], *second = &rig.holders[1];
 
-	assert_int_equal(
-		qp_open(second->end.stack->hca, &second->xrcd, rig.target, NULL, &second->end.qp),
-		0);
+	open_target(&rig, second);
 	assert_int_equal(qp_destroy(first->end.qp), 0);
 	first->end.qp = NULL;
 	expect_delivery(&rig, first);
@@ -226,9 +231,7 @@ static void a_target_outlives_its_killed_maker(void **state)
 	open_rig(&rig, state);
 	struct holder *first = &rig.holders[0], *second = &rig.holders[1];
 
-	assert_int_equal(
-		qp_open(second->end.stack->hca, &second->xrcd, rig.target, NULL, &second->end.qp),
-		0);
+	open_target(&rig, second);
 	expect_delivery(&rig, first);
 	sim_kill(rig.pair->sim, first->end.stack);
 	sim_advance(rig.pair->sim, 2 * SEC);
