@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(softband VERSION 0.1.0 LANGUAGES C)
 
 option(SOFTBAND_SANITIZE "Build the unit tests, under ASan and UBSan" OFF)
+option(SOFTBAND_FUZZ "Build the fuzz targets too, which needs clang" OFF)
 option(SOFTBAND_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_C_STANDARD 17)
@@ -17,6 +18,14 @@ add_compile_options(-ftls-model=initial-exec)
 if(SOFTBAND_WERROR)
   add_compile_options(-Werror)
   add_link_options(-Werror)
+endif()
+if(SOFTBAND_FUZZ)
+  set(SOFTBAND_SANITIZE ON)
+  # The depth of the stack varies from run to run.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
+                      -Wno-missing-field-initializers)
+  # Clang 14's ASan fails at random where the kernel scatters a program widely.
+  add_link_options(-no-pie)
 endif()
 if(SOFTBAND_SANITIZE)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -79,6 +88,9 @@ if(SOFTBAND_SANITIZE)
     target_link_libraries(${name} test_support)
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
+  if(SOFTBAND_FUZZ)
+    include(cmake/fuzz.cmake)
+  endif()
   return()
 endif()
 

@@ -9,8 +9,10 @@ export SOFTBAND_BUILD := $(abspath $(BUILD))
 PRODUCT = softband softband-preload softband-negotiate softband-srp nbdkit-softband-srp-plugin
 configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(CMAKE_FLAGS) $(2) >/dev/null
 compile = $(call configure,$(BUILD)) && cmake --build $(BUILD) -j $(JOBS) --target $(1)
+configure_fuzz = $(call configure,$(BUILD)/fuzz,-DSOFTBAND_FUZZ=ON -DCMAKE_C_COMPILER=clang)
+compile_fuzz = $(configure_fuzz) && cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzers
 
-.PHONY: all demo test bench lint install clean
+.PHONY: all demo test fuzz bench lint install clean
 .NOTPARALLEL:
 
 all:
@@ -24,11 +26,17 @@ demo:
 
 # ONLY="rping test_cm" picks the tests, or the rows, whose names contain one of the words.
 test:
-	@scripts/packages build demo test
+	@scripts/packages build demo test fuzz
 	@$(call compile,all)
 	@$(call configure,$(BUILD)/unit,-DSOFTBAND_SANITIZE=ON)
 	@cmake --build $(BUILD)/unit -j $(JOBS)
+	@$(compile_fuzz)
 	@python3 tests/run.py $(ONLY)
+
+fuzz:
+	@scripts/packages build fuzz
+	@$(compile_fuzz)
+	@python3 tests/fuzzing.py $(if $(SECONDS),--seconds $(SECONDS)) $(ONLY)
 
 bench:
 	@scripts/packages build bench linux
@@ -36,9 +44,10 @@ bench:
 	@python3 bench/run.py $(if $(ROUNDS),--rounds $(ROUNDS)) $(ONLY)
 
 lint:
-	@scripts/packages build test lint
+	@scripts/packages build test fuzz lint
 	@$(call configure,$(BUILD)) && cmake --build $(BUILD) --target build_id
 	@$(call configure,$(BUILD)/unit,-DSOFTBAND_SANITIZE=ON)
+	@$(configure_fuzz)
 	@python3 scripts/lint.py
 
 install: all

@@ -42,7 +42,7 @@ def complaint(command: list[str | Path]) -> str:
 def tidy_commands() -> list[list[str | Path]]:
     """Each file once, with the flags of the first build that has it."""
     builds: dict[str, Path] = {}
-    for build in (BUILD, BUILD / "unit"):
+    for build in (BUILD, BUILD / "unit", BUILD / "fuzz"):
         for entry in json.loads((build / "compile_commands.json").read_text()):
             builds.setdefault(entry["file"], build)
     return [["clang-tidy", "--quiet", "-p", build, file] for file, build in builds.items()]

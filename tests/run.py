@@ -1,4 +1,4 @@
-"""Runs the unit tests, then the end-to-end tests, and counts both. Run by `make test`.
+"""Runs the unit tests, short fuzz runs and end-to-end tests, and counts them. Run by `make test`.
 
 Arguments pick the tests whose names contain one of them.
 """
@@ -12,6 +12,8 @@ import unittest
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import fuzzing
 
 TESTS = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("SOFTBAND_BUILD", TESTS.parent / "build"))
@@ -47,6 +49,18 @@ def run_unit(words: list[str]) -> Counter[str]:
         return sum(pool.map(run_unit_program, chosen), Counter())
 
 
+def run_fuzz_target(name: str) -> Counter[str]:
+    start = time.monotonic()
+    outcome = fuzzing.run_short(name)
+    print(f"{outcome.text} in {time.monotonic() - start:.1f} s", flush=True)
+    return Counter(["passed" if outcome.passed else "failed"])
+
+
+def run_fuzz(words: list[str]) -> Counter[str]:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return sum(pool.map(run_fuzz_target, fuzzing.names(words)), Counter())
+
+
 class CountingResult(unittest.TextTestResult):
     passed = 0
 
@@ -76,7 +90,7 @@ def summary(counts: Counter[str]) -> str:
 
 def main() -> int:
     words = sys.argv[1:] or [""]
-    counts = run_unit(words) + run_end_to_end(words)
+    counts = run_unit(words) + run_fuzz(words) + run_end_to_end(words)
     if os.environ.get("CI") == "true":
         counts["failed"] += counts.pop("skipped", 0)
     print(summary(counts))

@@ -29,12 +29,14 @@ static struct stack *open_stack(struct sim *sim, uint32_t host)
 
 struct sim *sim_start(const char *text)
 {
+	const char *parent = getenv("SIM_FOLDER");
 	struct sim *sim = malloc(sizeof(*sim));
 	struct topology topology;
 	struct error err;
 
 	assert_non_null(sim);
-	*sim = (struct sim){ .now = SEC, .path = "/dev/shm/softband-sim-XXXXXX" };
+	*sim = (struct sim){ .now = SEC };
+	snprintf(sim->path, sizeof(sim->path), "%s/softband-sim-XXXXXX", parent ?: "/dev/shm");
 	assert_non_null(mkdtemp(sim->path));
 	sim->folder = sys_open(AT_FDCWD, sim->path, O_RDONLY | O_DIRECTORY);
 	if (text)

@@ -16,7 +16,7 @@ enum {
 
 struct sim {
 	nsec_t now;
-	char path[64];
+	char path[128];
 	int folder;
 	struct fabric fabric;
 	struct stack *supervisor;
