@@ -6,27 +6,26 @@ CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 export SOFTBAND_BUILD := $(abspath $(BUILD))
 
-PRODUCT = softband softband-preload softband-negotiate softband-srp nbdkit-softband-srp-plugin
 configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(CMAKE_FLAGS) $(2) >/dev/null
 compile = $(call configure,$(BUILD)) && cmake --build $(BUILD) -j $(JOBS) --target $(1)
 configure_fuzz = $(call configure,$(BUILD)/fuzz,-DSOFTBAND_FUZZ=ON -DCMAKE_C_COMPILER=clang)
 compile_fuzz = $(configure_fuzz) && cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzers
 
-.PHONY: all demo test fuzz bench lint install clean
+.PHONY: all demo test fuzz bench lint install uninstall deb clean
 .NOTPARALLEL:
 
 all:
 	@scripts/packages build
-	@$(call compile,$(PRODUCT))
+	@$(call compile,product)
 
 demo:
 	@scripts/packages build demo
-	@$(call compile,$(PRODUCT))
-	@scripts/demo
+	@$(call compile,product)
+	@"$$SOFTBAND_BUILD/softband" demo
 
 # ONLY="rping test_cm" picks the tests, or the rows, whose names contain one of the words.
 test:
-	@scripts/packages build demo test fuzz
+	@scripts/packages build demo deb test fuzz
 	@$(call compile,all)
 	@$(call configure,$(BUILD)/unit,-DSOFTBAND_SANITIZE=ON)
 	@cmake --build $(BUILD)/unit -j $(JOBS)
@@ -50,8 +49,19 @@ lint:
 	@$(configure_fuzz)
 	@python3 scripts/lint.py
 
+# Through the environment, where a path needs no quoting.
+install uninstall: export PREFIX := $(PREFIX)
+install uninstall: export DESTDIR := $(DESTDIR)
+
 install: all
-	@DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)"
+	@scripts/install
+
+uninstall:
+	@scripts/install --undo
+
+deb:
+	@scripts/packages build deb
+	@scripts/deb $(JOBS)
 
 clean:
 	rm -rf $(BUILD)

@@ -27,6 +27,8 @@ int cmd_rsh(int argc, char **argv);
 int cmd_ibdev2netdev(int argc, char **argv);
 int cmd_show_gids(int argc, char **argv);
 int cmd_negotiate(int argc, char **argv);
+int cmd_demo(int argc, char **argv);
+int cmd_complete(int argc, char **argv);
 int cmd_supervise(int argc, char **argv);
 int cmd_keep_ipoib(int argc, char **argv);
 

@@ -90,7 +90,8 @@ static const struct command COMMANDS[] = {
 	{ "fault", cmd_fault, "lose packets, fail verbs, pull cables or cut the power",
 	  "softband fault drop|corrupt|duplicate|reorder|delay=TIME [--from HOST] [--to HOST]" OR
 	  "               [--match KIND] [--after N] [--count N] [--rate P] [--seed S]" OR
-	  "softband fault error=STATUS|verb=NAME --host HOST [--after N] [--count N]" OR
+	  "softband fault error=STATUS|verb=NAME --host HOST [--match send|recv]" OR
+	  "               [--after N] [--count N] [--rate P] [--seed S]" OR
 	  "softband fault port-down|port-up HOST|SWITCH[/PORT]" OR
 	  "softband fault crash HOST" OR
 	  "softband fault list|clear",
@@ -99,7 +100,7 @@ static const struct command COMMANDS[] = {
 	  "reg_mr. The same seed and the same traffic give the same faults.\n" },
 	{ "srp", cmd_srp, "serve, find and use disks over the fabric",
 	  "softband srp serve [--host HOST] [--port PORT] [--read-only]" OR
-	  "                   [--allow INITIATOR,...|--allow-any] FILE..." OR
+	  "                   [--allow INITIATOR,... | --allow-any] FILE..." OR
 	  "softband srp list [--host HOST] [--json]" OR
 	  "softband srp nbd [--host HOST] [--lun N] [--timeout SECONDS] --socket PATH TARGET",
 	  "`serve` makes the files or block devices LUNs 0, 1, ... of a SCSI RDMA Protocol target,\n"
@@ -115,24 +116,33 @@ static const struct command COMMANDS[] = {
 	  "itself. The working folder and the environment stay, and the machine's name is HOST.\n"
 	  "  mpirun --mca plm_rsh_agent 'softband rsh' --host n1,n2,n3,n4 PROGRAM\n" },
 	{ "negotiate", cmd_negotiate, "give a program on real RDMA devices the MTU veto and retry",
-	  "softband negotiate [--mtu N] [--verbose] [--] COMMAND...",
+	  "softband negotiate [--mtu MTU] [--verbose] [--] COMMAND...",
 	  "Becomes COMMAND, and needs no fabric. A listener vetoes a request above its port's MTU,\n"
 	  "and a connecting program tries again after a veto.\n"
-	  "  --mtu N    the largest path MTU wanted. It also caps QPs that are connected without\n"
+	  "  --mtu MTU  the largest path MTU wanted. It also caps QPs that are connected without\n"
 	  "             librdmacm; for those, give it on both ends\n"
 	  "  --verbose  print each veto, retry and cap on stderr\n" },
+	{ "demo", cmd_demo, "show two hosts negotiating an MTU", "softband demo",
+	  "It uses a fabric of its own, and needs rping and tshark.\n" },
 	{ "help", cmd_help, "describe a command", "softband help [COMMAND]", "" },
 	{ "version", cmd_version, "print the version", "softband version", "" },
 	{ "ibdev2netdev", cmd_ibdev2netdev, NULL, "ibdev2netdev [-v]",
 	  "Shows each port's network interface. It is on the PATH under `softband run`.\n" },
 	{ "show_gids", cmd_show_gids, NULL, "show_gids [DEVICE]",
 	  "Shows each port's GID table. It is on the PATH under `softband run`.\n" },
+	{ "complete", cmd_complete, NULL, "softband complete -- WORD...",
+	  "Tells a shell what the last WORD of a softband command may become.\n" },
 	{ "supervise", cmd_supervise, NULL, "softband supervise FABRIC",
 	  "The fabric's own process, which `up` and `run` start.\n" },
 	{ "keep-ipoib", cmd_keep_ipoib, NULL, "softband keep-ipoib FABRIC",
 	  "Holds the hosts' namespaces and runs their IPoIB drivers. `run --ipoib` starts it.\n" },
 };
 /* clang-format on */
+
+const struct command *command_at(size_t index)
+{
+	return index < ARRAY_SIZE(COMMANDS) ? &COMMANDS[index] : NULL;
+}
 
 const struct command *command_find(const char *name)
 {

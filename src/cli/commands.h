@@ -6,12 +6,13 @@
 struct command {
 	const char *name;
 	int (*run)(int argc, char **argv);
-	const char *summary; /* NULL hides the command */
-	const char *synopsis;
+	const char *summary;  /* NULL hides the command */
+	const char *synopsis; /* completion follows it: see cli/synopsis.h */
 	const char *details;
 };
 
-/* NULL if there is none. */
+/* Each is NULL if there is none. */
+const struct command *command_at(size_t index);
 const struct command *command_find(const char *name);
 /* Prints which commands were perhaps meant, and returns EXIT_USAGE. */
 int command_unknown(const char *name);

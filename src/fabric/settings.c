@@ -121,6 +121,23 @@ const char *setting_key(enum setting setting)
 	return DEFINITIONS[setting].key;
 }
 
+const char *setting_word(enum setting setting, size_t index)
+{
+	const struct definition *definition = &DEFINITIONS[setting];
+
+	return index < ARRAY_SIZE(definition->words) ? definition->words[index].text : NULL;
+}
+
+bool setting_takes_mtu(enum setting setting)
+{
+	return DEFINITIONS[setting].kind == VALUE_MTU;
+}
+
+bool setting_takes_host(enum setting setting)
+{
+	return DEFINITIONS[setting].kind == VALUE_HOST;
+}
+
 static struct setting_text show_rate(unsigned code)
 {
 	struct setting_text shown = { .is_number = true };

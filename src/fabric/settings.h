@@ -78,6 +78,10 @@ int settings_parse_port_mtu(const struct fabric *fabric, const char *assignment,
                             struct error *err);
 
 const char *setting_key(enum setting setting);
+/* The values that have a name, such as "on"; NULL after the last. */
+const char *setting_word(enum setting setting, size_t index);
+bool setting_takes_mtu(enum setting setting);
+bool setting_takes_host(enum setting setting);
 
 struct setting_text {
 	char text[NAME_SIZE];

@@ -1,8 +1,6 @@
 /*
  * libsoftband-srp: use a disk over the SCSI RDMA Protocol, on a softband fabric.
  *
- *	cc program.c -lsoftband-srp
- *
  * Calls return zero or a negative errno, unless they say otherwise. Any number of threads may use
  * one disk at once. A forked child must open its own. Offsets and lengths are in bytes, and are
  * multiples of the block size. After a lost connection the library logs in again and reissues
@@ -51,6 +49,7 @@ struct softband_srp_info {
 	uint64_t logins; /* so far */
 };
 
+/* Describes the disk. */
 void softband_srp_info(struct softband_srp *disk, struct softband_srp_info *info);
 
 enum softband_srp_flag {
@@ -67,6 +66,7 @@ int softband_srp_write(struct softband_srp *disk, const void *buffer, size_t len
                        uint64_t offset, unsigned flags);
 /* Syncs every change that has ended. */
 int softband_srp_flush(struct softband_srp *disk);
+/* Frees a range, or fills it with zeros. These wait and fail as a write does. */
 int softband_srp_trim(struct softband_srp *disk, uint64_t length, uint64_t offset, unsigned flags);
 int softband_srp_zero(struct softband_srp *disk, uint64_t length, uint64_t offset, unsigned flags);
 

@@ -67,7 +67,8 @@ def staged_build() -> Path:
     stage = Path(tempfile.mkdtemp(prefix="softband-build-"))
     atexit.register(shutil.rmtree, stage)
     stage.chmod(0o755)
-    for file in [BUILD / "softband", *BUILD.glob("*.so"), *BUILD.glob("programs/*")]:
+    patterns = ("softband", "*.so", "*.so.0", "demo*", "programs/*")
+    for file in [file for pattern in patterns for file in BUILD.glob(pattern)]:
         shutil.copyfile(file, stage / file.name)
         (stage / file.name).chmod(0o755)
     return stage

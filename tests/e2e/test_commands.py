@@ -1,9 +1,9 @@
-"""The command line: a fabric's life, `run`, `set`, `status`, `wait`, and installing."""
+"""The command line: a fabric's life, `run`, `set`, `status` and `wait`."""
 
 import os
 import signal
 
-from harness import BUILD, ROOT, FabricTest, free_port, require, wait_until
+from harness import FabricTest, free_port, require, wait_until
 from rig import Word
 
 NET_FILE = 'Switch 8 "leaf"\n[1] "a"[1]\n[2] "b"[1]\nHca 1 "a"\nHca 1 "b"\n'
@@ -153,14 +153,3 @@ class Usage(FabricTest):
             ("", "usage"),
         ):
             self.assertIn(hint, self.fabric.softband(*words.split(), status=2).stderr)
-
-
-class Installed(FabricTest):
-    ordinary_user = False
-
-    def test_it_runs_from_a_prefix_with_a_space(self) -> None:
-        require("ibv_devices")
-        prefix = self.fabric.folder / "my prefix"
-        self.fabric.execute("cmake", "--install", BUILD, "--prefix", prefix, cwd=ROOT)
-        run = self.fabric.execute(prefix / "bin/softband", "run", "ibv_devices")
-        self.assertIn("softband0", run.stdout)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import ROOT, FabricTest, Process, free_port, require, shared_file
+from harness import FabricTest, Process, free_port, require, shared_file
 from rig import Word, staged_build
 
 CM_PORT = 7174
@@ -189,9 +189,7 @@ class Negotiation(StockTest):
         self.check_veto_and_retry()
 
     def test_demo(self) -> None:
-        for name in ("demo", "demo.awk"):
-            self.fabric.copy(ROOT / "scripts" / name)
-        output = self.fabric.execute("bash", "demo").stdout
+        output = self.fabric.softband("demo").stdout
         steps = [
             "n1 -> n2  REQ .*4096",
             "n1 <- n2  REJ .*reason 26 .*1024",

@@ -1,0 +1,177 @@
+#include "cli/complete_values.h"
+
+#include "cli/commands.h"
+#include "cli/lifecycle.h"
+#include "cli/synopsis.h"
+#include "fabric/settings.h"
+#include "link/fault_names.h"
+#include "wire/mtu.h"
+
+#include <ctype.h>
+
+void complete_word(const char *prefix, const char *word)
+{
+	printf("word %s%s\n", prefix, word);
+}
+
+static void offer_owners(const char *prefix, bool switches, const char *suffix)
+{
+	struct fabric fabric;
+	struct error err;
+
+	if (lifecycle_open(&fabric, &err) < 0)
+		return;
+	for (uint32_t host = 0; !switches && host < fabric.root->host_count; host++)
+		printf("word %s%s%s\n", prefix, fabric.hosts[host].name, suffix);
+	for (uint32_t node = 0; switches && node < fabric.root->node_count; node++)
+		if (fabric.nodes[node].type == NODE_SWITCH)
+			complete_word(prefix, fabric.nodes[node].description);
+	fabric_close(&fabric);
+}
+
+static void offer_hosts(const char *prefix)
+{
+	offer_owners(prefix, false, "");
+}
+
+static void offer_hosts_before_port(const char *prefix)
+{
+	offer_owners(prefix, false, ":");
+}
+
+static void offer_switches(const char *prefix)
+{
+	offer_owners(prefix, true, "");
+}
+
+static void offer_files(const char *prefix)
+{
+	printf("file %s\n", prefix);
+}
+
+static void offer_commands(const char *prefix)
+{
+	const struct command *command;
+
+	for (size_t i = 0; (command = command_at(i)); i++)
+		if (command->summary)
+			complete_word(prefix, command->name);
+}
+
+static void offer_vocabulary(const char *prefix, const struct vocabulary *vocabulary)
+{
+	for (size_t i = 0; i < vocabulary->count; i++)
+		if (vocabulary->words[i])
+			complete_word(prefix, vocabulary->words[i]);
+}
+
+static void offer_packet_kinds(const char *prefix)
+{
+	for (size_t kind = 0; kind < fault_kinds.count; kind++)
+		if (fault_kinds.words[kind] && kind != KIND_RECV)
+			complete_word(prefix, fault_kinds.words[kind]);
+}
+
+static void offer_statuses(const char *prefix)
+{
+	offer_vocabulary(prefix, &fault_statuses);
+}
+
+static void offer_verbs(const char *prefix)
+{
+	offer_vocabulary(prefix, &fault_verbs);
+}
+
+static void offer_mtus(const char *prefix)
+{
+	for (unsigned mtu = MTU_MIN; mtu <= MTU_MAX; mtu *= 2)
+		printf("word %s%u\n", prefix, mtu);
+}
+
+static void offer_keys(const char *prefix)
+{
+	for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
+		printf("word %s%s=\n", prefix, setting_key(setting));
+}
+
+/* `prefix` is "KEY=". */
+static void offer_values(const char *prefix)
+{
+	const size_t length = strcspn(prefix, "=");
+
+	for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+		const char *key = setting_key(setting), *word;
+
+		if (strlen(key) != length || strncmp(key, prefix, length) != 0)
+			continue;
+		for (size_t i = 0; (word = setting_word(setting, i)); i++)
+			complete_word(prefix, word);
+		if (setting_takes_mtu(setting))
+			offer_mtus(prefix);
+		if (setting_takes_host(setting))
+			offer_hosts(prefix);
+		complete_word(prefix, "default");
+	}
+}
+
+/* Numbers, times and addresses have nothing to offer. */
+static void offer_kind(const char *prefix, const char *kind)
+{
+	static const struct {
+		const char *kind;
+		void (*offer)(const char *prefix);
+	} KINDS[] = {
+		{ "HOST", offer_hosts },
+		{ "USER@HOST", offer_hosts },
+		{ "TARGET", offer_hosts },
+		{ "INITIATOR,...", offer_hosts },
+		{ "HOST:PORT", offer_hosts_before_port },
+		{ "SWITCH/PORT", offer_switches },
+		{ "FILE", offer_files },
+		{ "FILE...", offer_files },
+		{ "PATH", offer_files },
+		{ "TOPOLOGY", offer_files },
+		{ "COMMAND", offer_commands },
+		{ "KIND", offer_packet_kinds },
+		{ "STATUS", offer_statuses },
+		{ "NAME", offer_verbs },
+		{ "MTU", offer_mtus },
+		{ "KEY", offer_keys },
+		{ "VALUE", offer_values },
+		{ "VALUE...", offer_values },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(KINDS); i++)
+		if (strcmp(KINDS[i].kind, kind) == 0)
+			KINDS[i].offer(prefix);
+}
+
+/* Such as "error=STATUS" or "KEY=VALUE...": first up to the =, and then the rest. */
+static void offer_assignment(const char *prefix, char *choice, const char *typed)
+{
+	const char *const equals = strchr(typed, '=');
+	const bool admitted = pattern_admits(choice, typed);
+	const char *const name = strsep(&choice, "=");
+	char before[FORM_SIZE];
+
+	if (equals && admitted) {
+		snprintf(before, sizeof(before), "%s%.*s=", prefix, (int)(equals - typed), typed);
+		offer_kind(before, choice);
+	} else if (isupper((unsigned char)name[0])) {
+		offer_kind(prefix, name);
+	} else {
+		printf("word %s%s=\n", prefix, name);
+	}
+}
+
+void complete_pattern(const char *prefix, const char *pattern, const char *typed)
+{
+	for (char choice[FORM_SIZE]; pattern_next_choice(&pattern, choice);) {
+		if (strchr(choice, '='))
+			offer_assignment(prefix, choice, typed);
+		else if (isupper((unsigned char)choice[0]))
+			offer_kind(prefix, choice);
+		else
+			complete_word(prefix, choice);
+	}
+}
