@@ -53,7 +53,8 @@ endfunction()
 
 # Each layer links only to the one below it.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/layers.txt)
-file(STRINGS src/layers.txt libraries)
+file(STRINGS src/layers.txt libraries REGEX "^[a-z]+:")
+list(TRANSFORM libraries REPLACE ":.*" "")
 list(REMOVE_ITEM libraries libsrp nbdkit preload negotiate cli)
 set(below "")
 foreach(layer ${libraries})

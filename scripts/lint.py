@@ -2,35 +2,19 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import layers
+
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("SOFTBAND_BUILD", ROOT / "build"))
-LAYERS = (ROOT / "src/layers.txt").read_text().split()
-INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 
 
 def files(pattern: str, *folders: str) -> list[Path]:
     return sorted(path for folder in folders for path in (ROOT / folder).rglob(pattern))
-
-
-def layer_problems(path: Path) -> list[str]:
-    name = path.relative_to(ROOT)
-    layer = name.parts[1]
-    if layer not in LAYERS:
-        return [f"{name}: {layer} is not in src/layers.txt"]
-    above = LAYERS[LAYERS.index(layer) + 1 :]
-    problems = []
-    for number, line in enumerate(path.read_text().splitlines(), 1):
-        if match := INCLUDE.match(line):
-            parts = match[2].split("/")
-            if parts[0] in above or ".." in parts:
-                problems.append(f"{name}:{number}: {layer} may not include {match[2]}")
-    return problems
 
 
 def complaint(command: list[str | Path]) -> str:
@@ -55,7 +39,7 @@ def main() -> int:
         ["mypy", "--cache-dir", BUILD / "mypy"],
         *tidy_commands(),
     ]
-    problems = [problem for path in files("*.[ch]", "src") for problem in layer_problems(path)]
+    problems = layers.problems(ROOT / "src")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         problems += filter(None, pool.map(complaint, commands))
     print("\n".join(problems) or f"lint: {len(c_files)} C files are clean")

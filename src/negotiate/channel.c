@@ -6,6 +6,7 @@
 #include "negotiate/port.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/un.h>
 

@@ -4,6 +4,7 @@
 #include "negotiate/id.h"
 #include "negotiate/libc.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define RESPONSE(type, body) ((struct type *)(uintptr_t)(body)->response)

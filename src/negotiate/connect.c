@@ -5,6 +5,7 @@
 #include "negotiate/options.h"
 #include "wire/mtu.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {

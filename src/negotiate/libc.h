@@ -1,7 +1,15 @@
 /* The functions that this library stands in front of. */
 #pragma once
 
-#include "preload/real.h"
+#include "base/interpose.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Fortified programs call this, but libc declares it only to such programs. */
+int __open_2(const char *path, int flags);
 
 #define NEXT_FUNCTIONS(X) X(open) X(__open_2) X(fstat) X(write) X(ioctl) X(close)
 

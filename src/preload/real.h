@@ -1,7 +1,7 @@
-/* The functions that we stand in front of, and what it takes to stand there. */
+/* The functions that we stand in front of. */
 #pragma once
 
-#include "base/util.h"
+#include "base/interpose.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -26,22 +26,6 @@
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
-
-/* Everything else in the library is hidden. */
-#define EXPORT __attribute__((visibility("default")))
-
-#if __has_attribute(copy)
-#define SAME_ATTRIBUTES(function) , copy(function)
-#else
-#define SAME_ATTRIBUTES(function)
-#endif
-
-/* Exports `function` under a second name. */
-#define EXPORT_ALIAS(name, function)                                                               \
-	EXPORT extern typeof(function) alias_##name __asm__(#name)                                 \
-		__attribute__((alias(#function) SAME_ATTRIBUTES(function)))
-
-_Static_assert(sizeof(long) == 8, "the large-file forms are exported as aliases of the plain ones");
 
 /* Fortified programs call these, but libc declares them only to such programs. */
 ssize_t __read_chk(int fd, void *bytes, size_t room, size_t real_room);
@@ -104,13 +88,4 @@ static inline const struct real *real(void)
 	if (unlikely(!atomic_load_explicit(&real_functions.resolved, memory_order_acquire)))
 		real_resolve();
 	return &real_functions;
-}
-
-/* Turns a result that may be a negative errno into libc's convention. */
-static inline long libc_result(long result)
-{
-	if (result >= 0)
-		return result;
-	errno = (int)-result;
-	return -1;
 }
