@@ -157,11 +157,23 @@ static void make_room(struct network *network, unsigned index)
 	};
 }
 
+/* An empty poll is most of a polling program's life, and recvmsg makes the shorter one. */
+static long receive(struct network *network, unsigned room)
+{
+	struct mmsghdr *first = network->messages;
+
+	if (room > 1)
+		return sys(recvmmsg, network->source.fd, first, room, MSG_DONTWAIT, NULL);
+	const long size = sys(recvmsg, network->source.fd, &first->msg_hdr, MSG_DONTWAIT);
+
+	first->msg_len = (unsigned)MAX(size, 0);
+	return size >= 0;
+}
+
 static unsigned take_batch(struct network *network, unsigned room)
 {
 	const struct fabric *fabric = network->member->fabric;
-	const long count =
-		sys(recvmmsg, network->source.fd, network->messages, room, MSG_DONTWAIT, NULL);
+	const long count = receive(network, room);
 
 	if (count <= 0)
 		return 0;
@@ -237,7 +249,7 @@ static void hear_news(struct member_watcher *watcher, enum member_news news)
 static struct network *make(struct member *member, const struct lane *lane, crc32_function *crc32)
 {
 	struct network *network = aligned_alloc(CACHE_LINE, sizeof(*network));
-	struct udp_sender *sender = udp_sender_open(member->fabric, lane->sender, crc32);
+	struct udp_sender *sender = udp_sender_open(member->fabric, lane, crc32);
 
 	if (!network || !sender) {
 		free(network);

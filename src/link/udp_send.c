@@ -4,8 +4,8 @@
 #include "fabric/journal.h"
 #include "fabric/settings.h"
 #include "link/ip.h"
+#include "link/udp_terms.h"
 
-#include <netinet/udp.h>
 #include <stdlib.h>
 
 enum {
@@ -27,14 +27,14 @@ struct train {
 struct ticket {
 	union ip_endpoint peer;
 	struct iovec bytes;
-	_Alignas(struct cmsghdr) char control[3 * CMSG_SPACE(sizeof(int))];
+	struct udp_control control;
 };
 
 struct udp_sender {
 	const struct fabric *fabric;
 	crc32_function *crc32;
 	pthread_mutex_t lock;
-	int socket;
+	struct udp_socket socket;
 	uint16_t source_port;
 	bool offload_refused;
 	_Atomic bool loaded; /* something waits */
@@ -46,17 +46,19 @@ struct udp_sender {
 	uint8_t buffer[BUFFER_SIZE];
 };
 
-struct udp_sender *udp_sender_open(const struct fabric *fabric, int socket, crc32_function *crc32)
+struct udp_sender *udp_sender_open(const struct fabric *fabric, const struct lane *lane,
+                                   crc32_function *crc32)
 {
 	struct udp_sender *sender = calloc(1, sizeof(*sender));
 	union ip_endpoint own = { 0 };
 
 	if (!sender)
 		return NULL;
-	sys(getsockname, socket, &own, &(socklen_t){ sizeof(own) });
+	sys(getsockname, lane->sender, &own, &(socklen_t){ sizeof(own) });
 	sender->fabric = fabric;
 	sender->crc32 = crc32;
-	sender->socket = socket;
+	sender->socket =
+		udp_socket_adopt(lane->sender, own.any.sa_family == AF_INET, !lane->number);
 	sender->source_port = ip_endpoint_port(&own);
 	pthread_mutex_init(&sender->lock, NULL);
 	return sender;
@@ -67,42 +69,29 @@ void udp_sender_close(struct udp_sender *sender)
 	free(sender);
 }
 
-static void attach(struct msghdr *message, int level, int type, const void *value, size_t size)
+static struct udp_terms terms_of(const struct train *train)
 {
-	struct cmsghdr *header =
-		(struct cmsghdr *)((char *)message->msg_control + message->msg_controllen);
+	return (struct udp_terms){ .segment = train->count > 1 ? (uint16_t)train->stride : 0,
+		                   .hop_limit = train->envelope.address.hop_limit,
+		                   .traffic_class = train->envelope.address.traffic_class };
+}
 
-	memset(header, 0, CMSG_SPACE(size));
-	*header = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size),
-		                    .cmsg_level = level,
-		                    .cmsg_type = type };
-	memcpy(CMSG_DATA(header), value, size);
-	message->msg_controllen += CMSG_SPACE(size);
+static union ip_endpoint peer_of(const struct udp_sender *sender, const struct train *train)
+{
+	return ip_endpoint(sender->fabric, &train->envelope.address.dgid, ROCE_UDP_PORT);
 }
 
 static struct msghdr write_ticket(const struct udp_sender *sender, const struct train *train,
                                   struct ticket *ticket)
 {
-	const struct packet_address *address = &train->envelope.address;
-	const bool ipv4 = gid_is_ipv4(&address->dgid);
-	const int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
 	struct msghdr message = { .msg_name = &ticket->peer,
 		                  .msg_namelen = sizeof(ticket->peer),
 		                  .msg_iov = &ticket->bytes,
-		                  .msg_iovlen = 1,
-		                  .msg_control = ticket->control };
+		                  .msg_iovlen = 1 };
 
-	ticket->peer = ip_endpoint(sender->fabric, &address->dgid, ROCE_UDP_PORT);
+	ticket->peer = peer_of(sender, train);
 	ticket->bytes = (struct iovec){ train->start, train->size };
-	if (address->hop_limit)
-		attach(&message, level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, &(int){ address->hop_limit },
-		       sizeof(int));
-	if (address->traffic_class)
-		attach(&message, level, ipv4 ? IP_TOS : IPV6_TCLASS,
-		       &(int){ address->traffic_class }, sizeof(int));
-	if (train->count > 1)
-		attach(&message, SOL_UDP, UDP_SEGMENT, &(uint16_t){ (uint16_t)train->stride },
-		       sizeof(uint16_t));
+	udp_terms_attach(&sender->socket, terms_of(train), &ticket->control, &message);
 	return message;
 }
 
@@ -141,7 +130,7 @@ static COLD int send_singly(const struct udp_sender *sender, const struct train 
 		if (at)
 			roce_seal(sender->crc32, &single.envelope, single.start, single.size);
 		const struct msghdr message = write_ticket(sender, &single, &ticket);
-		const long sent = sys(sendmsg, sender->socket, &message, 0);
+		const long sent = sys(sendmsg, sender->socket.fd, &message, 0);
 
 		result = sent < 0 ? sent : result;
 	}
@@ -159,22 +148,41 @@ static COLD void recover(struct udp_sender *sender, const struct train *train, i
 		note_unsent(sender, train, -result);
 }
 
-static void depart(struct udp_sender *sender)
+/* After a failure the train goes the usual way, which knows what to do about it. */
+static bool send_on_standing_terms(const struct udp_sender *sender, const struct train *train)
+{
+	const union ip_endpoint peer = peer_of(sender, train);
+
+	return udp_terms_stand(&sender->socket, terms_of(train), train->size) &&
+	       sys(sendto, sender->socket.fd, train->start, (size_t)train->size, 0, &peer,
+	           sizeof(peer)) > 0;
+}
+
+static void send_with_tickets(struct udp_sender *sender)
 {
 	struct mmsghdr messages[TRAINS_MAX];
 	struct ticket tickets[TRAINS_MAX];
+	long sent = 0;
 
+	udp_terms_withdraw(&sender->socket);
 	for (uint32_t i = 0; i < sender->count; i++)
 		messages[i].msg_hdr = write_ticket(sender, &sender->trains[i], &tickets[i]);
-	for (uint32_t done = 0; done < sender->count && sender->socket >= 0;) {
-		const long sent =
-			sys(sendmmsg, sender->socket, &messages[done], sender->count - done, 0);
-
+	for (uint32_t done = 0; done < sender->count;) {
+		sent = sys(sendmmsg, sender->socket.fd, &messages[done], sender->count - done, 0);
 		if (likely(sent > 0))
 			done += (uint32_t)sent;
 		else if (sent != -EINTR)
 			recover(sender, &sender->trains[done++], (int)sent);
 	}
+	if (sender->count == 1 && sent > 0)
+		udp_terms_note(&sender->socket, terms_of(&sender->trains[0]));
+}
+
+static void depart(struct udp_sender *sender)
+{
+	if (sender->socket.fd >= 0 && sender->count &&
+	    (sender->count > 1 || !send_on_standing_terms(sender, &sender->trains[0])))
+		send_with_tickets(sender);
 	sender->count = sender->used = 0;
 }
 
@@ -288,6 +296,6 @@ void udp_push_unless_lone(struct udp_sender *sender)
 void udp_stop(struct udp_sender *sender)
 {
 	pthread_mutex_lock(&sender->lock);
-	sender->socket = -1;
+	sender->socket.fd = -1;
 	pthread_mutex_unlock(&sender->lock);
 }

@@ -5,12 +5,14 @@
 #pragma once
 
 #include "fabric/fabric.h"
+#include "link/lanes.h"
 #include "wire/roce.h"
 
 struct udp_sender;
 
-/* The socket stays the caller's. NULL on failure. */
-struct udp_sender *udp_sender_open(const struct fabric *fabric, int socket, crc32_function *crc32);
+/* The lane's socket stays the caller's. NULL on failure. */
+struct udp_sender *udp_sender_open(const struct fabric *fabric, const struct lane *lane,
+                                   crc32_function *crc32);
 void udp_sender_close(struct udp_sender *sender);
 
 /* These may be called from any thread. The packet is a real one, and is copied. */
