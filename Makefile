@@ -8,10 +8,12 @@ export SOFTBAND_BUILD := $(abspath $(BUILD))
 
 configure = cmake -S . -B $(1) -G Ninja --log-level=WARNING $(CMAKE_FLAGS) $(2) >/dev/null
 compile = $(call configure,$(BUILD)) && cmake --build $(BUILD) -j $(JOBS) --target $(1)
+configure_unit = $(call configure,$(BUILD)/unit,-DSOFTBAND_SANITIZE=ON)
 configure_fuzz = $(call configure,$(BUILD)/fuzz,-DSOFTBAND_FUZZ=ON -DCMAKE_C_COMPILER=clang)
 compile_fuzz = $(configure_fuzz) && cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzers
 
-.PHONY: all demo test fuzz bench lint install uninstall deb clean
+.PHONY: all demo test check fuzz bench lint install uninstall deb clean
+.PHONY: test-programs sanitized lint-setup
 .NOTPARALLEL:
 
 all:
@@ -24,13 +26,21 @@ demo:
 	@"$$SOFTBAND_BUILD/softband" demo
 
 # ONLY="rping test_cm" picks the tests, or the rows, whose names contain one of the words.
-test:
+test: test-programs sanitized
+	@python3 tests/run.py $(ONLY)
+
+# As `make lint test`, but sooner: the end-to-end tests mostly wait, and the rest fills the gaps.
+check: lint-setup test-programs
+	@python3 tests/run.py --meanwhile "$(MAKE) sanitized && python3 scripts/lint.py" $(ONLY)
+
+# All that the end-to-end tests need.
+test-programs:
 	@scripts/packages build demo deb test fuzz
 	@$(call compile,all)
-	@$(call configure,$(BUILD)/unit,-DSOFTBAND_SANITIZE=ON)
-	@cmake --build $(BUILD)/unit -j $(JOBS)
+
+sanitized:
+	@$(configure_unit) && cmake --build $(BUILD)/unit -j $(JOBS)
 	@$(compile_fuzz)
-	@python3 tests/run.py $(ONLY)
 
 fuzz:
 	@scripts/packages build fuzz
@@ -42,12 +52,14 @@ bench:
 	@$(call compile,all)
 	@python3 bench/run.py $(if $(ROUNDS),--rounds $(ROUNDS)) $(ONLY)
 
-lint:
+lint: lint-setup
+	@python3 scripts/lint.py
+
+lint-setup:
 	@scripts/packages build test fuzz lint
 	@$(call configure,$(BUILD)) && cmake --build $(BUILD) --target build_id
-	@$(call configure,$(BUILD)/unit,-DSOFTBAND_SANITIZE=ON)
+	@$(configure_unit)
 	@$(configure_fuzz)
-	@python3 scripts/lint.py
 
 # Through the environment, where a path needs no quoting.
 install uninstall: export PREFIX := $(PREFIX)

@@ -37,6 +37,7 @@ def main() -> int:
     commands: list[list[str | Path]] = [
         ["clang-format", "--dry-run", "--Werror", *c_files],
         ["mypy", "--cache-dir", BUILD / "mypy"],
+        ["mypy", "--cache-dir", BUILD / "mypy-bench", "bench/run.py"],
         *tidy_commands(),
     ]
     problems = layers.problems(ROOT / "src")

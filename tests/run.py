@@ -1,8 +1,7 @@
-"""Runs the unit tests, short fuzz runs and end-to-end tests, and counts them. Run by `make test`.
+"""Runs the unit tests, short fuzz runs and end-to-end tests, and counts them. See `make test`."""
 
-Arguments pick the tests whose names contain one of them.
-"""
-
+import argparse
+import contextlib
 import os
 import re
 import subprocess
@@ -11,13 +10,16 @@ import time
 import unittest
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 
 import fuzzing
+from meanwhile import Meanwhile
 
 TESTS = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("SOFTBAND_BUILD", TESTS.parent / "build"))
 UNIT_SECONDS = 600
+SLOWEST_SHOWN = 10
 CMOCKA_VERDICTS = {"OK": "passed", "SKIPPED": "skipped"}
 
 
@@ -64,6 +66,17 @@ def run_fuzz(words: list[str]) -> Counter[str]:
 class CountingResult(unittest.TextTestResult):
     passed = 0
 
+    def startTestRun(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    def startTest(self, test: unittest.TestCase) -> None:
+        super().startTest(test)
+        self._started = time.monotonic()
+
+    def stopTest(self, test: unittest.TestCase) -> None:
+        super().stopTest(test)
+        self.seconds[test.id()] = time.monotonic() - self._started
+
     def addSuccess(self, test: unittest.TestCase) -> None:
         super().addSuccess(test)
         self.passed += 1
@@ -76,6 +89,8 @@ def run_end_to_end(words: list[str]) -> Counter[str]:
     runner = unittest.TextTestRunner(sys.stdout, verbosity=2, resultclass=CountingResult)
     result = runner.run(loader.discover(str(TESTS / "e2e")))
     assert isinstance(result, CountingResult)
+    for name, seconds in sorted(result.seconds.items(), key=itemgetter(1))[-SLOWEST_SHOWN:]:
+        print(f"among the slowest: {seconds:5.1f} s  {name}", flush=True)
     return Counter(
         passed=result.passed,
         failed=len(result.failures) + len(result.errors) + len(result.unexpectedSuccesses),
@@ -88,9 +103,29 @@ def summary(counts: Counter[str]) -> str:
     return f"{counts['passed']} passed, {counts['failed']} failed{skipped}"
 
 
+def run_all(words: list[str], command: str | None) -> Counter[str]:
+    if not command:
+        return run_unit(words) + run_fuzz(words) + run_end_to_end(words)
+    with contextlib.closing(Meanwhile(command)) as meanwhile:
+        counts = run_end_to_end(words)
+        succeeded, output = meanwhile.finish()
+    print(output, end="", flush=True)
+    if not succeeded:
+        print(f"`{command}` failed, so the unit tests and the fuzz targets were not run")
+        return counts + Counter(failed=1)
+    return counts + run_unit(words) + run_fuzz(words)
+
+
 def main() -> int:
-    words = sys.argv[1:] or [""]
-    counts = run_unit(words) + run_fuzz(words) + run_end_to_end(words)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only tests whose names contain one of these")
+    parser.add_argument(
+        "--meanwhile",
+        metavar="COMMAND",
+        help="runs at the lowest priority beside the end-to-end tests, and before the others",
+    )
+    arguments = parser.parse_args()
+    counts = run_all(arguments.words or [""], arguments.meanwhile)
     if os.environ.get("CI") == "true":
         counts["failed"] += counts.pop("skipped", 0)
     print(summary(counts))
