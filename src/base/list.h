@@ -33,6 +33,25 @@ static inline void list_remove(struct list *link)
 	list_init(link);
 }
 
+static inline void list_prepend(struct list *list, struct list *link)
+{
+	list_append(list->next, link);
+}
+
+/* To the end of `list`, from whichever it is in. */
+static inline void list_move(struct list *list, struct list *link)
+{
+	list_remove(link);
+	list_append(list, link);
+}
+
+/* Empties `from` onto the end of `list`. */
+static inline void list_move_all(struct list *list, struct list *from)
+{
+	while (!list_empty(from))
+		list_move(list, from->next);
+}
+
 #define list_first(list, type, link)                                                               \
 	(list_empty(list) ? NULL : container_of((list)->next, type, link))
 

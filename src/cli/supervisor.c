@@ -125,8 +125,7 @@ static void see_off(struct supervisor *supervisor, struct client *client)
 {
 	sys_close(client->source.fd);
 	lanes_take_back(&supervisor->lanes, client->member);
-	list_remove(&client->link);
-	list_append(&supervisor->departed, &client->link);
+	list_move(&supervisor->departed, &client->link);
 	if (client->member)
 		check_idle_in(supervisor, LINGER);
 	reap(supervisor, client);

@@ -19,8 +19,7 @@ static void remove_device(struct cma *cma)
 			return;
 		id->state = CMA_STATE_REMOVED;
 		sa_cancel_lookup(&id->lookup);
-		list_remove(&id->link);
-		list_append(&cma->ids, &id->link);
+		list_move(&cma->ids, &id->link);
 		cma_tell(id, CMA_DEVICE_REMOVAL, 0);
 	}
 }

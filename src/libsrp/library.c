@@ -123,8 +123,7 @@ static void call_done(struct volume_request *request)
 	call->ended = true;
 	if (call->public) {
 		call->public->result = request->result;
-		list_remove(&call->link);
-		list_append(&call->disk->ended, &call->link);
+		list_move(&call->disk->ended, &call->link);
 	}
 }
 

@@ -89,8 +89,7 @@ static int move(struct id *id, struct channel *to)
 
 	if (result == 0) {
 		id->channel = to;
-		list_remove(&id->link);
-		list_append(&to->ids, &id->link);
+		list_move(&to->ids, &id->link);
 	}
 	return result;
 }
@@ -107,8 +106,7 @@ int id_migrate(struct id *id, struct channel *to)
 			continue;
 		if (event->request)
 			move(event->request, to);
-		list_remove(&event->link);
-		list_append(&to->events, &event->link);
+		list_move(&to->events, &event->link);
 	}
 	return 0;
 }

@@ -113,10 +113,7 @@ static void enqueue(struct disk_op *op)
 
 static void start_sync(struct disk_file *file)
 {
-	list_for_each(struct disk_op, op, &file->awaiting_sync, link) {
-		list_remove(&op->link);
-		list_append(&file->syncing, &op->link);
-	}
+	list_move_all(&file->syncing, &file->awaiting_sync);
 	if (!list_empty(&file->syncing))
 		enqueue(&file->sync);
 }
@@ -129,8 +126,7 @@ static void end_sync(struct disk_op *sync)
 		file->sync_failure = sync->result;
 	list_for_each(struct disk_op, op, &file->syncing, link) {
 		op->result = file->sync_failure;
-		list_remove(&op->link);
-		list_append(&file->queue->ended, &op->link);
+		list_move(&file->queue->ended, &op->link);
 	}
 	start_sync(file);
 }
@@ -197,8 +193,7 @@ void disk_queue_work(struct disk_queue *queue)
 
 	if (op) {
 		op->result = call(op);
-		list_remove(&op->link);
-		list_append(&queue->ended, &op->link);
+		list_move(&queue->ended, &op->link);
 	}
 }
 

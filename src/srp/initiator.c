@@ -93,8 +93,7 @@ static void send_waiting(struct srp_initiator *initiator)
 		struct srp_command *command =
 			list_first(&initiator->waiting, struct srp_command, link);
 
-		list_remove(&command->link);
-		list_append(&initiator->issued, &command->link);
+		list_move(&initiator->issued, &command->link);
 		send_command(initiator, command);
 	}
 }
@@ -210,10 +209,7 @@ static void fail_all(struct srp_initiator *initiator, int code)
 	struct list doomed;
 
 	list_init(&doomed);
-	list_for_each(struct srp_command, command, &initiator->waiting, link) {
-		list_remove(&command->link);
-		list_append(&doomed, &command->link);
-	}
+	list_move_all(&doomed, &initiator->waiting);
 	list_for_each(struct srp_command, command, &doomed, link) {
 		command->result = -code;
 		command->done(command);
@@ -228,12 +224,9 @@ static void go_offline(struct srp_initiator *initiator)
 	initiator->state = INITIATOR_OFFLINE;
 	initiator->question = NULL;
 	free_all_slots(initiator);
-	while (!list_empty(&initiator->issued)) {
-		struct list *last = initiator->issued.previous;
-
-		list_remove(last);
-		list_append(initiator->waiting.next, last);
-	}
+	/* What was issued goes first, in its old order. */
+	list_move_all(&initiator->issued, &initiator->waiting);
+	list_move_all(&initiator->waiting, &initiator->issued);
 }
 
 void srp_initiator_distrust(struct srp_initiator *initiator, int code, const char *why)

@@ -305,6 +305,8 @@ void task_take_command(struct task *task, uint32_t size)
 		return;
 	}
 	scsi_job_start(&task->job);
-	list_append(cmd->attribute == SRP_HEAD_OF_QUEUE ? session->queued.next : &session->queued,
-	            &task->link);
+	if (cmd->attribute == SRP_HEAD_OF_QUEUE)
+		list_prepend(&session->queued, &task->link);
+	else
+		list_append(&session->queued, &task->link);
 }

@@ -189,7 +189,7 @@ static void piece_done(struct srp_command *command)
 	if (!result && piece->bounce && !command->writing)
 		memcpy(piece->bytes, piece->bounce->bytes, command->data.length);
 	return_bounce(volume, piece);
-	list_append(volume->spare_pieces.next, &piece->link);
+	list_prepend(&volume->spare_pieces, &piece->link);
 	request->pieces--;
 	end_if_done(volume, request);
 }
