@@ -77,11 +77,6 @@ static int read_ports(struct line *line, char *text, struct sdp_rule *rule)
 	return valid ? 0 : expected(line, "*, a port up to 65535, or LOW-HIGH", text);
 }
 
-static struct in6_addr mapped(struct in_addr address)
-{
-	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), address.s_addr } };
-}
-
 static int read_network(struct line *line, char *text, struct sdp_rule *rule)
 {
 	char *slash = strchr(text, '/');
@@ -95,7 +90,7 @@ static int read_network(struct line *line, char *text, struct sdp_rule *rule)
 	const bool is_ipv4 = inet_pton(AF_INET, text, &ipv4) == 1;
 
 	if (is_ipv4)
-		rule->address = mapped(ipv4);
+		rule->address = ipv4_mapped(ipv4);
 	else if (inet_pton(AF_INET6, text, &rule->address) != 1)
 		return expected(line, "* or an IP address", text);
 	prefix = is_ipv4 ? 32 : 128;
@@ -325,8 +320,8 @@ static bool in_network(const struct in6_addr *address, const struct sdp_rule *ru
 const struct sdp_rule *sdp_rules_match(const struct sdp_rules *rules, enum sdp_role role,
                                        const char *program, const union cma_address *address)
 {
-	const struct in6_addr ip =
-		address->family == AF_INET ? mapped(address->in.sin_addr) : address->in6.sin6_addr;
+	const struct in6_addr ip = address->family == AF_INET ? ipv4_mapped(address->in.sin_addr)
+	                                                      : address->in6.sin6_addr;
 	const uint16_t port = cma_address_number(address);
 
 	for (size_t i = 0; i < rules->count; i++) {

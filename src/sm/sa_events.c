@@ -92,7 +92,7 @@ static bool is_of_subject(const struct fabric *fabric, const uint8_t *info,
 	const uint64_t first = sa_get(&sa_inform_info, info, INFORM_LID_FIRST);
 	const uint64_t last = MAX(first, sa_get(&sa_inform_info, info, INFORM_LID_LAST));
 
-	if (!gid_equal(&gid, &(struct gid){ { 0 } }))
+	if (!gid_is_zero(&gid))
 		return gid_equal(&gid, &event->subject);
 	return first == ANY_16 ||
 	       (event->port != NO_INDEX && fabric->ports[event->port].lid >= first &&

@@ -207,7 +207,7 @@ static uint16_t create_for(const struct sa_call *call, uint32_t port, struct sa_
 		return SA_REQUEST_INVALID;
 	if ((pattern->components & GROUP_TO_CREATE) != GROUP_TO_CREATE)
 		return SA_TOO_FEW_COMPONENTS;
-	if (gid_equal(&terms.mgid, &(struct gid){ { 0 } }))
+	if (gid_is_zero(&terms.mgid))
 		terms.mgid = make_up_mgid(call);
 	terms.mtu = mtu_from_code(
 		sa_select(pattern, MC_MTU, mtu_to_code(cable_mtu(call->fabric, port))));

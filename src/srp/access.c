@@ -14,11 +14,6 @@ enum {
 	IPV4_BITS = 32,
 };
 
-static struct in6_addr mapped(struct in_addr address)
-{
-	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), address.s_addr } };
-}
-
 struct srp_origin srp_origin_of(const struct fabric *fabric, const struct cma_route *route)
 {
 	struct srp_origin origin = { .host = NO_INDEX };
@@ -31,7 +26,7 @@ struct srp_origin srp_origin_of(const struct fabric *fabric, const struct cma_ro
 	if (port != NO_INDEX) {
 		origin.host = port_node(fabric, port)->host;
 		if (!fabric_is_networked(fabric))
-			origin.address = mapped(port_ipv4(&fabric->ports[port]));
+			origin.address = ipv4_mapped(port_ipv4(&fabric->ports[port]));
 		text_copy(origin.name, sizeof(origin.name), port_host(fabric, port)->name);
 	} else {
 		text_copy(origin.name, sizeof(origin.name), gid_text(&route->peer).text);
@@ -61,7 +56,7 @@ static bool read_network(const char *word, struct srp_access_rule *rule)
 	uint64_t bits = most;
 
 	if (is_four)
-		rule->network = mapped(four);
+		rule->network = ipv4_mapped(four);
 	else if (inet_pton(AF_INET6, text, &rule->network) != 1)
 		return false;
 	if (word[length] && !text_to_number(word + length + 1, most, &bits))

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <endian.h>
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -58,3 +59,16 @@ static inline bool gid_is_ipv4(const struct gid *gid)
 
 	return gid_equal(gid, &mapped);
 }
+
+/* The same form, for comparing addresses of either family. */
+static inline struct in6_addr ipv4_mapped(struct in_addr address)
+{
+	return (struct in6_addr){ .s6_addr32 = { 0, 0, htobe32(0xffff), address.s_addr } };
+}
+
+struct gid_text {
+	char text[INET6_ADDRSTRLEN];
+};
+
+/* An IPv4 one as a.b.c.d. */
+struct gid_text gid_text(const struct gid *gid);

@@ -83,14 +83,3 @@ bool mgid_is_ip(const struct gid *mgid)
 {
 	return (mgid->raw[2] == 0x40 || mgid->raw[2] == 0x60) && mgid->raw[3] == 0x1b;
 }
-
-struct gid_text gid_text(const struct gid *gid)
-{
-	struct gid_text out;
-
-	if (gid_is_ipv4(gid))
-		inet_ntop(AF_INET, gid_ipv4_bytes(gid), out.text, sizeof(out.text));
-	else
-		inet_ntop(AF_INET6, gid->raw, out.text, sizeof(out.text));
-	return out;
-}

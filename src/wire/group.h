@@ -56,10 +56,3 @@ struct gid mgid_of_ipv4(uint16_t pkey, struct in_addr address);
 struct gid mgid_of_ipv6(uint16_t pkey, const struct in6_addr *address);
 /* Whether it is one of those; if so, bytes 4 and 5 are the P_Key. */
 bool mgid_is_ip(const struct gid *mgid);
-
-struct gid_text {
-	char text[INET6_ADDRSTRLEN];
-};
-
-/* An IPv4 one as a.b.c.d. */
-struct gid_text gid_text(const struct gid *gid);
