@@ -140,6 +140,13 @@ void text_append(char *text, size_t room, const char *format, ...)
 	va_end(arguments);
 }
 
+uint64_t text_hash(uint64_t seed, const char *text)
+{
+	while (*text)
+		seed = mix64(seed + (uint8_t)*text++);
+	return seed;
+}
+
 static bool same_letter(char a, char b)
 {
 	return tolower((uint8_t)a) == tolower((uint8_t)b);

@@ -1,6 +1,8 @@
 #include "cli/run.h"
 
+#include "base/program.h"
 #include "cli/cli.h"
+#include "cli/installed.h"
 #include "cli/ipoib/enter.h"
 #include "cli/run_command.h"
 #include "cli/run_environment.h"
@@ -76,7 +78,7 @@ static int join(const struct wishes *wishes, struct error *err)
 {
 	char library[PATH_MAX];
 	struct folder folder;
-	int result = run_find_preload(library, err);
+	int result = installed_file(PRELOAD_NAME, library, err);
 
 	if (result == 0)
 		result = lifecycle_lock(&folder, true, err);

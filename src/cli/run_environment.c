@@ -3,6 +3,7 @@
 #include "base/program.h"
 #include "base/sys.h"
 #include "base/text.h"
+#include "cli/installed.h"
 #include "cli/tools.h"
 
 #include <inttypes.h>
@@ -14,28 +15,6 @@
 #define PRELOAD_SEPARATORS " :"
 #define ASAN_ANY_ORDER "verify_asan_link_order"
 
-int run_find_library(const char *name, char library[PATH_MAX], struct error *err)
-{
-	static const char *const PLACES[] = { ".", "../lib/softband" };
-	char program[PATH_MAX], candidate[2 * PATH_MAX];
-
-	if (!realpath("/proc/self/exe", program))
-		return fail(err, errno, "cannot find this program through /proc/self/exe: %m");
-	const char *home = dirname(program);
-
-	for (size_t i = 0; i < ARRAY_SIZE(PLACES); i++) {
-		snprintf(candidate, sizeof(candidate), "%s/%s/%s", home, PLACES[i], name);
-		if (realpath(candidate, library) && access(library, R_OK) == 0)
-			return 0;
-	}
-	return fail(err, ENOENT, "cannot find %s in %s or in %s/%s", name, home, home, PLACES[1]);
-}
-
-int run_find_preload(char library[PATH_MAX], struct error *err)
-{
-	return run_find_library(PRELOAD_NAME, library, err);
-}
-
 /* The loader also expands $LIB and the like. */
 static bool loader_can_take(const char *path)
 {
@@ -45,11 +24,7 @@ static bool loader_can_take(const char *path)
 /* Each library gets a link of its own, so an existing link is the right one. */
 static int link_in(const char *place, const char *library, char link[PATH_MAX], struct error *err)
 {
-	uint64_t hash = 0;
-
-	for (const char *at = library; *at; at++)
-		hash = mix64(hash + (uint8_t)*at);
-	if (snprintf(link, PATH_MAX, "%s/.%016" PRIx64 "-%s", place, hash,
+	if (snprintf(link, PATH_MAX, "%s/.%016" PRIx64 "-%s", place, text_hash(0, library),
 	             strrchr(library, '/') + 1) >= PATH_MAX)
 		return fail(err, ENAMETOOLONG, "%s is too long a path", place);
 	if (symlink(library, link) < 0 && errno != EEXIST)
@@ -171,7 +146,7 @@ int run_export(const struct folder *folder, const char *library, const char *hos
 int run_export_first(const char *name, struct error *err)
 {
 	char library[PATH_MAX] = "", path[PATH_MAX];
-	int result = run_find_library(name, library, err);
+	int result = installed_file(name, library, err);
 
 	if (result == 0)
 		result = loadable_path(NULL, library, path, err);

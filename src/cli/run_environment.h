@@ -3,10 +3,6 @@
 
 #include "cli/lifecycle.h"
 
-/* The library beside this program, or in ../lib/softband once installed. */
-int run_find_library(const char *name, char library[PATH_MAX], struct error *err);
-int run_find_preload(char library[PATH_MAX], struct error *err);
-
 /* Changes this process's environment. `lease` is NULL unless the fabric is an automatic one. */
 int run_export(const struct folder *folder, const char *library, const char *host,
                const char *lease, struct error *err);

@@ -1,7 +1,7 @@
 /* Becomes nbdkit, with our plug-in. */
 #include "base/sys.h"
 #include "base/text.h"
-#include "cli/run_environment.h"
+#include "cli/installed.h"
 #include "cli/srp.h"
 #include "srp/scsi.h"
 
@@ -14,14 +14,13 @@
 
 #define PLUGIN_NAME "nbdkit-softband-srp-plugin.so"
 
-struct export
-{
+struct share {
 	const char *host, *socket, *target;
 	uint64_t lun;
 	nsec_t timeout;
 };
 
-static int read_options(int argc, char **argv, struct export *export)
+static int read_options(int argc, char **argv, struct share *share)
 {
 	static const struct option OPTIONS[] = { { "host", required_argument, NULL, 'h' },
 		                                 { "socket", required_argument, NULL, 's' },
@@ -32,24 +31,23 @@ static int read_options(int argc, char **argv, struct export *export)
 	for (int option; (option = cli_option(argc, argv, OPTIONS, false)) != -1;) {
 		if (option == '?')
 			return EXIT_USAGE;
-		if (option == 'l' && !text_to_number(optarg, SCSI_LUN_MAX, &export->lun))
+		if (option == 'l' && !text_to_number(optarg, SCSI_LUN_MAX, &share->lun))
 			return cli_usage("srp", "--lun takes 0 to %d, not '%s'", SCSI_LUN_MAX,
 			                 optarg);
-		if (option == 't' &&
-		    (!text_to_duration(optarg, SEC, &export->timeout) || export->timeout < MSEC ||
-		     export->timeout / MSEC > UINT32_MAX))
+		if (option == 't' && (!text_to_duration(optarg, SEC, &share->timeout) ||
+		                      share->timeout < MSEC || share->timeout / MSEC > UINT32_MAX))
 			return cli_usage("srp", "--timeout takes a number of seconds, not '%s'",
 			                 optarg);
 		if (option == 'h')
-			export->host = optarg;
+			share->host = optarg;
 		if (option == 's')
-			export->socket = optarg;
+			share->socket = optarg;
 	}
-	if (!*export->socket)
+	if (!*share->socket)
 		return cli_usage("srp", "expected --socket PATH");
 	if (argc - optind != 1)
 		return cli_usage("srp", "expected one TARGET");
-	export->target = argv[optind];
+	share->target = argv[optind];
 	return EXIT_SUCCESS;
 }
 
@@ -76,18 +74,18 @@ static int clear_socket(const char *path, struct error *err)
 	return unlink(path) ? fail(err, errno, "cannot remove the stale socket %s: %m", path) : 0;
 }
 
-static int become_nbdkit(const struct export *export, const char *plugin)
+static int become_nbdkit(const struct share *share, const char *plugin)
 {
 	char *target, lun[32], timeout[48];
 
-	if (asprintf(&target, "target=%s", export->target) < 0)
+	if (asprintf(&target, "target=%s", share->target) < 0)
 		return cli_fail("out of memory");
-	snprintf(lun, sizeof(lun), "lun=%" PRIu64, export->lun);
-	snprintf(timeout, sizeof(timeout), "timeout-ms=%" PRIu64, export->timeout / MSEC);
+	snprintf(lun, sizeof(lun), "lun=%" PRIu64, share->lun);
+	snprintf(timeout, sizeof(timeout), "timeout-ms=%" PRIu64, share->timeout / MSEC);
 	/* To nbdkit, a socket named - is one of its own choosing. The filter takes any alignment.
 	 */
 	execlp("nbdkit", "nbdkit", "--foreground", "--log=stderr", "--unix",
-	       strcmp(export->socket, "-") ? export->socket : "./-", "--filter=blocksize", plugin,
+	       strcmp(share->socket, "-") ? share->socket : "./-", "--filter=blocksize", plugin,
 	       target, lun, timeout, NULL);
 	const int status = cli_fail("cannot run nbdkit: %m; on Debian, install the package nbdkit");
 
@@ -97,14 +95,14 @@ static int become_nbdkit(const struct export *export, const char *plugin)
 
 int srp_nbd(int argc, char **argv)
 {
-	struct export export = { .socket = "" };
-	const int status = read_options(argc, argv, &export);
+	struct share share = { .socket = "" };
+	const int status = read_options(argc, argv, &share);
 	char plugin[PATH_MAX];
 	struct error err;
 
 	if (status)
 		return status;
-	if (run_find_library(PLUGIN_NAME, plugin, &err) || clear_socket(export.socket, &err))
+	if (installed_file(PLUGIN_NAME, plugin, &err) || clear_socket(share.socket, &err))
 		return cli_fail("%s", err.text);
-	return srp_board(export.host) ? become_nbdkit(&export, plugin) : EXIT_FAILURE;
+	return srp_board(share.host) ? become_nbdkit(&share, plugin) : EXIT_FAILURE;
 }

@@ -1,5 +1,8 @@
 #include "cli/tools.h"
 
+#include "base/text.h"
+#include "cli/installed.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -35,13 +38,12 @@ const char *tool_command(const char *program)
 static int make_links(const struct folder *folder, char place[PATH_MAX], struct error *err)
 {
 	char program[PATH_MAX], link[2 * PATH_MAX];
-	uint64_t hash = 0;
+	const int result = installed_program(program, err);
 
-	if (!realpath("/proc/self/exe", program))
-		return fail(err, errno, "cannot find this program through /proc/self/exe: %m");
-	for (const char *at = program; *at; at++)
-		hash = mix64(hash + (uint8_t)*at);
-	if (snprintf(place, PATH_MAX, "%s" TOOLS_STEM "%" PRIx64, folder->path, hash) >= PATH_MAX)
+	if (result)
+		return result;
+	if (snprintf(place, PATH_MAX, "%s" TOOLS_STEM "%" PRIx64, folder->path,
+	             text_hash(0, program)) >= PATH_MAX)
 		return fail(err, ENAMETOOLONG, "%s is too long a path", folder->path);
 	if (mkdir(place, 0700) < 0 && errno != EEXIST)
 		return fail(err, errno, "cannot create %s: %m", place);

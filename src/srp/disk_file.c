@@ -8,6 +8,7 @@
 #include "srp/disk_file.h"
 
 #include "base/sys.h"
+#include "base/text.h"
 
 #include <liburing.h>
 #include <limits.h>
@@ -228,19 +229,12 @@ bool disk_queue_poll(struct disk_queue *queue)
 	       (queue->has_ring && io_uring_sq_ready(&queue->ring));
 }
 
-static uint64_t hash_text(uint64_t hash, const char *text)
-{
-	while (*text)
-		hash = mix64(hash + (uint8_t)*text++);
-	return hash;
-}
-
 static uint64_t identify(const char *path)
 {
 	char machine[HOST_NAME_MAX + 1] = "", resolved[PATH_MAX];
 
 	gethostname(machine, sizeof(machine) - 1);
-	return hash_text(hash_text(0, machine), realpath(path, resolved) ? resolved : path);
+	return text_hash(text_hash(0, machine), realpath(path, resolved) ? resolved : path);
 }
 
 static int measure(struct disk_file *file, const char *path, uint32_t *spare_bytes,

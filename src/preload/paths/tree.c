@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/sys.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -45,11 +46,8 @@ static struct name draft_name(void)
 static struct name stored_name(const char *text)
 {
 	struct name name;
-	uint64_t hash = 0;
 
-	while (*text)
-		hash = mix64(hash ^ (uint8_t)*text++);
-	snprintf(name.text, sizeof(name.text), "%016" PRIx64, hash);
+	snprintf(name.text, sizeof(name.text), "%016" PRIx64, text_hash(0, text));
 	return name;
 }
 
