@@ -1,12 +1,11 @@
 #include "cli/capture_sink.h"
 
 #include "base/sys.h"
+#include "base/thread.h"
 #include "cli/capture_file.h"
 #include "fabric/ethernet.h"
 #include "fabric/journal.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -118,18 +117,6 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-static int start_thread(struct capture_sink *sink)
-{
-	sigset_t all, before;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	const int result = pthread_create(&sink->thread, NULL, serve, sink);
-
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return -result;
-}
-
 struct capture_sink *capture_sink_open(const struct fabric *fabric, struct error *err)
 {
 	struct capture_sink *sink = malloc(sizeof(*sink));
@@ -138,7 +125,7 @@ struct capture_sink *capture_sink_open(const struct fabric *fabric, struct error
 	if (sink) {
 		*sink = (struct capture_sink){ .fabric = fabric,
 			                       .socket = tap_bind(fabric->folder) };
-		result = sink->socket < 0 ? sink->socket : start_thread(sink);
+		result = sink->socket < 0 ? sink->socket : thread_start(&sink->thread, serve, sink);
 		if (result == 0)
 			return sink;
 		sys_close(sink->socket);
@@ -187,8 +174,7 @@ void capture_sink_close(struct capture_sink *sink)
 		clock_timespec(clock_read(CLOCK_REALTIME) + CLOSE_PATIENCE);
 
 	send_command(sink->fabric->folder, TAP_END, &(struct attachments){ -1, -1 }, &patience);
-	/* A pipe that nobody reads must not keep the fabric up: the thread goes with the process.
-	 */
+	/* A pipe that nobody reads must not keep the fabric up: the thread ends with us. */
 	if (pthread_timedjoin_np(sink->thread, NULL, &deadline) != 0)
 		return;
 	sys_close(sink->socket);

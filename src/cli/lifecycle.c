@@ -50,16 +50,10 @@ static pid_t supervisor_pid(int socket)
 	return peer.pid;
 }
 
-static int not_up(struct error *err)
-{
-	return fail(err, ENODEV, "fabric '%s' is not up; start it with `softband up`",
-	            folder_fabric_name());
-}
-
 static int explain_silence(int result, int socket, struct error *err)
 {
 	if (control_found_nobody(result))
-		return not_up(err);
+		return folder_not_up(err);
 	if (result != -ETIMEDOUT)
 		return fail(err, -result, "cannot reach fabric '%s': %s", folder_fabric_name(),
 		            strerror(-result));
@@ -87,14 +81,14 @@ int lifecycle_open(struct fabric *fabric, struct error *err)
 	const int folder = folder_open(false, NULL, err);
 
 	if (folder < 0)
-		return folder == -ENOENT ? not_up(err) : folder;
+		return folder == -ENOENT ? folder_not_up(err) : folder;
 	int result = lifecycle_ping(folder, err);
 
 	if (result == 0)
 		result = fabric_open(fabric, folder, err);
 	/* It may have ended since the ping. */
 	if (result < 0 && result != -ETIMEDOUT && lifecycle_ping(folder, NULL) == -ENODEV)
-		result = not_up(err);
+		result = folder_not_up(err);
 	sys_close(folder);
 	return result;
 }

@@ -6,16 +6,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <sys/un.h>
-
-/* A socket's address holds 108 bytes, and the folder's path may be longer. */
-static struct sockaddr_un address_in(int folder, const char *name)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", folder, name);
-	return address;
-}
 
 static int unless_failed(int fd, long result)
 {
@@ -31,7 +21,7 @@ int control_listen(int folder)
 
 int control_listen_at(int folder, const char *name)
 {
-	const struct sockaddr_un address = address_in(folder, name);
+	const struct sockaddr_un address = folder_socket_address(folder, name);
 	const int fd = (int)sys(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	const long result = fd < 0 ? fd : sys(bind, fd, &address, sizeof(address));
 
@@ -45,7 +35,7 @@ int control_connect(int folder)
 
 int control_connect_at(int folder, const char *name)
 {
-	const struct sockaddr_un address = address_in(folder, name);
+	const struct sockaddr_un address = folder_socket_address(folder, name);
 	const struct timeval patience = { .tv_sec = CONTROL_PATIENCE / SEC };
 	const int fd = (int)sys(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	long result;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 
 enum {
 	FABRIC_NAME_MAX = 128
@@ -25,6 +26,20 @@ const char *folder_fabric_name(void)
 	const char *name = variable(ENV_FABRIC);
 
 	return name ? name : "default";
+}
+
+int folder_not_up(struct error *err)
+{
+	return fail(err, ENODEV, "fabric '%s' is not up; start it with `softband up`",
+	            folder_fabric_name());
+}
+
+struct sockaddr_un folder_socket_address(int folder, const char *name)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", folder, name);
+	return address;
 }
 
 static int open_directory(int parent, const char *name, const char *path, bool create, int flags,

@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <limits.h>
+#include <sys/un.h>
 
 #define ENV_FABRIC "SOFTBAND_FABRIC"
 #define ENV_DIR "SOFTBAND_DIR"
@@ -29,6 +30,10 @@ const char *folder_fabric_name(void);
 int folder_open(bool create, char path[PATH_MAX], struct error *err);
 /* The same for /dev/shm/softband-UID itself, whatever the environment says. */
 int folder_open_default_base(bool create, char path[PATH_MAX], struct error *err);
+/* Says that the fabric is not up and how to start it, and returns -ENODEV. */
+int folder_not_up(struct error *err);
+/* A socket's address holds 108 bytes, and the folder's path may be longer. */
+struct sockaddr_un folder_socket_address(int folder, const char *name);
 
 /*
  * Starting and ending a fabric happen under this lock, which belongs to the open descriptor.

@@ -38,12 +38,6 @@ __attribute__((destructor)) static void depart(void)
 		stack_farewell(&each->stack);
 }
 
-static int not_up(struct error *err)
-{
-	return fail(err, ENODEV, "the fabric '%s' is not up; start it with `softband up`",
-	            folder_fabric_name());
-}
-
 static int join(int folder, const char *path, const char *host, struct stack **stack,
                 struct error *err)
 {
@@ -58,7 +52,7 @@ static int join(int folder, const char *path, const char *host, struct stack **s
 
 	sys_close(socket);
 	if (control_found_nobody(socket))
-		return not_up(err);
+		return folder_not_up(err);
 	struct membership *fresh = malloc(sizeof(*fresh));
 	const int result = fresh ? stack_join(&fresh->stack, folder, host, err)
 	                         : fail(err, ENOMEM, "out of memory");
@@ -80,7 +74,7 @@ int membership_get(const char *host, struct stack **stack, struct error *err)
 	const int folder = folder_open(false, path, err);
 
 	if (folder < 0)
-		return folder == -ENOENT ? not_up(err) : folder;
+		return folder == -ENOENT ? folder_not_up(err) : folder;
 	pthread_once(&once, follow_forks);
 	pthread_mutex_lock(&lock);
 	const int result = join(folder, path, host ? host : getenv(ENV_HOST), stack, err);

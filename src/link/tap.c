@@ -1,21 +1,17 @@
 #include "link/tap.h"
 
 #include "base/sys.h"
+#include "fabric/folder.h"
 
-#include <stdio.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 static int open_socket(int folder, bool listens)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	const struct sockaddr_un address = folder_socket_address(folder, TAP_SOCKET);
 	const int fd = (int)sys(socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return fd;
-	/* The folder's own path may be too long for an address. */
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" TAP_SOCKET,
-	         folder);
 	const long result = listens ? sys(bind, fd, &address, sizeof(address))
 	                            : sys(connect, fd, &address, sizeof(address));
 

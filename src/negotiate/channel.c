@@ -1,11 +1,11 @@
 #include "negotiate/channel.h"
 
 #include "base/sys.h"
+#include "base/thread.h"
 #include "negotiate/id.h"
 #include "negotiate/libc.h"
 #include "negotiate/port.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/un.h>
@@ -108,8 +108,7 @@ int channel_refill(struct channel *channel)
 
 	while (result == 0 && list_empty(&channel->events))
 		result = read_event(channel);
-	/* After any other error, as when only the helper's credentials changed, the program tries.
-	 */
+	/* After any other error, as when only the helper changed user, the program tries. */
 	ring(channel, result != -EAGAIN);
 	if (result == -EAGAIN)
 		watch_once(channel, EPOLL_CTL_MOD);
@@ -143,23 +142,13 @@ static void *help(void *descriptor)
 static int start_helper(void)
 {
 	const int fd = (int)sys(epoll_create1, EPOLL_CLOEXEC);
-	sigset_t all, before;
-	pthread_t helper;
+	const int result = fd < 0 ? fd : thread_start(NULL, help, (void *)(intptr_t)fd);
 
-	if (fd < 0)
-		return fd;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	const int error = pthread_create(&helper, NULL, help, (void *)(intptr_t)fd);
-
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (error) {
+	if (result)
 		sys_close(fd);
-		return -error;
-	}
-	pthread_detach(helper);
-	watch = fd;
-	return 0;
+	else
+		watch = fd;
+	return result;
 }
 
 static void after_fork_in_child(void)
