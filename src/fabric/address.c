@@ -108,7 +108,8 @@ static bool is_network_address(const struct fabric *fabric, const struct gid *gi
 	return fabric_is_networked(fabric) && gid_equal(gid, &fabric->ports[NETWORK_HOST_PORT].ip);
 }
 
-uint32_t port_by_address(const struct fabric *fabric, uint32_t address)
+/* `address` is the number in struct port. */
+static uint32_t port_by_address(const struct fabric *fabric, uint32_t address)
 {
 	const uint32_t port =
 		address < table_size(fabric) ? table(fabric, AREA_PORTS_BY_ADDRESS)[address] : 0;

@@ -15,8 +15,6 @@ struct in6_addr port_ipv6(const struct port *port);
 /* Each returns a port's index, or NO_INDEX, in constant time. */
 uint32_t port_by_guid(const struct fabric *fabric, uint64_t guid);
 uint32_t port_by_gid(const struct fabric *fabric, const struct gid *gid);
-/* `address` is the number in struct port. */
-uint32_t port_by_address(const struct fabric *fabric, uint32_t address);
 uint32_t port_by_ipv4(const struct fabric *fabric, struct in_addr address);
 /* Also takes a mapped IPv4 address, and the link-local address that is the port's GID. */
 uint32_t port_by_ipv6(const struct fabric *fabric, const struct in6_addr *address);

@@ -54,7 +54,8 @@ static const struct sa_attribute {
 	{ &sa_subscription, subscriptions_get, NULL, NULL },
 };
 
-bool sa_knows(const struct fabric *fabric, uint32_t port)
+/* Whether the manager knows this port, which has a LID of its own. */
+static bool sa_knows(const struct fabric *fabric, uint32_t port)
 {
 	return fabric->ports[port].lid && fabric->ports[port].state == PORT_ACTIVE &&
 	       port_addressed(fabric, port) == port;

@@ -56,9 +56,7 @@ typedef uint16_t call_handler(struct sa_call *call);
 void call_add(struct sa_call *call, const uint8_t *record);
 /* Adds it if it is what was asked for. */
 void call_offer(struct sa_call *call, const uint8_t *record);
-/* Whether the manager knows this port, which has a LID of its own. */
-bool sa_knows(const struct fabric *fabric, uint32_t port);
-/* Whether it does, and the requester may talk to that port and so hear of it. */
+/* Whether the manager knows the port, and the requester may talk to it and so hear of it. */
 bool call_may_see(const struct sa_call *call, uint32_t port);
 /* A known port, a switch's included, or NO_INDEX. */
 uint32_t sa_port_with_gid(const struct fabric *fabric, const struct gid *gid);

@@ -176,13 +176,6 @@ struct disk_queue *disk_queue_open(bool ring)
 	return queue;
 }
 
-void disk_queue_close(struct disk_queue *queue)
-{
-	if (queue->has_ring)
-		io_uring_queue_exit(&queue->ring);
-	free(queue);
-}
-
 int disk_queue_fd(const struct disk_queue *queue)
 {
 	return queue->has_ring ? queue->ring.ring_fd : -1;
@@ -295,17 +288,11 @@ int disk_file_open(struct disk_queue *queue, const char *path, bool read_only, s
 	list_init(&file->awaiting_sync);
 	const int result = measure(file, path, spare_bytes, err);
 
-	if (result)
-		disk_file_close(&file->disk);
-	else
-		*disk = &file->disk;
-	return result;
-}
-
-void disk_file_close(struct disk *disk)
-{
-	struct disk_file *file = container_of(disk, struct disk_file, disk);
-
-	sys_close(file->fd);
-	free(file);
+	if (result) {
+		sys_close(fd);
+		free(file);
+		return result;
+	}
+	*disk = &file->disk;
+	return 0;
 }

@@ -9,7 +9,6 @@ struct disk_queue;
 
 /* Uses io_uring if `ring` is set and the kernel allows it. NULL if memory has run out. */
 struct disk_queue *disk_queue_open(bool ring);
-void disk_queue_close(struct disk_queue *queue);
 /* Readable when an operation has ended; -1 without io_uring. */
 int disk_queue_fd(const struct disk_queue *queue);
 /* Without io_uring, makes the next blocking call. Hold no lock. */
@@ -20,5 +19,3 @@ bool disk_queue_poll(struct disk_queue *queue);
 /* `*spare_bytes` is the size of a last, partial block, which is not served. */
 int disk_file_open(struct disk_queue *queue, const char *path, bool read_only, struct disk **disk,
                    uint32_t *spare_bytes, struct error *err);
-/* No operation may be under way. */
-void disk_file_close(struct disk *disk);
