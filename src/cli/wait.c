@@ -3,21 +3,16 @@
 #include "cli/cli.h"
 #include "cli/ipoib/status.h"
 #include "cli/lifecycle.h"
+#include "cli/tcp_table.h"
 #include "cm/cm.h"
 #include "cm/cma_address.h"
 
 #include <getopt.h>
-#include <netinet/tcp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define DEFAULT_TIMEOUT (30 * SEC)
 #define LONGEST_PAUSE (16 * MSEC)
-
-enum {
-	HEX_WORD = 8 /* digits */
-};
 
 struct endpoint {
 	char host[2 * NAME_SIZE];
@@ -39,65 +34,6 @@ static bool parse_endpoint(const char *text, struct endpoint *endpoint)
 	return true;
 }
 
-/* The kernel prints an address as its one or four words, each in this machine's byte order. */
-static struct in6_addr parse_kernel_address(const char *digits)
-{
-	const size_t words = strlen(digits) / HEX_WORD;
-	struct in6_addr address = { .s6_addr32[2] = htonl(0xffff) };
-
-	for (size_t i = 0; i < words; i++) {
-		char word[HEX_WORD + 1];
-
-		text_copy(word, sizeof(word), digits + i * HEX_WORD);
-		address.s6_addr32[ARRAY_SIZE(address.s6_addr32) - words + i] =
-			(uint32_t)strtoul(word, NULL, 16);
-	}
-	return address;
-}
-
-static bool reaches_host(const struct fabric *fabric, uint32_t host, struct in6_addr address)
-{
-	if (IN6_IS_ADDR_UNSPECIFIED(&address) ||
-	    (IN6_IS_ADDR_V4MAPPED(&address) && address.s6_addr32[3] == INADDR_ANY))
-		return true;
-	const uint32_t port = port_by_ipv6(fabric, &address);
-
-	return port != NO_INDEX && port_node(fabric, port)->host == host;
-}
-
-/* Connecting to find out would use up a server that accepts only once. */
-static bool tcp_listens(const struct fabric *fabric, uint32_t host, uint16_t port,
-                        const char *table)
-{
-	FILE *file = fopen(table, "re");
-	char line[256], address[4 * HEX_WORD + 1], number[5], state[3];
-	bool found = false;
-
-	if (!file)
-		return false;
-	while (!found && fgets(line, sizeof(line), file)) {
-		if (sscanf(line, "%*s %32[0-9A-F]:%4s %*s %2s", address, number, state) != 3)
-			continue;
-		/* Listeners come first, and the rest of the table is slow to make. */
-		if (strtoul(state, NULL, 16) != TCP_LISTEN)
-			break;
-		found = strtoul(number, NULL, 16) == port &&
-		        reaches_host(fabric, host, parse_kernel_address(address));
-	}
-	fclose(file);
-	return found;
-}
-
-/* In the network namespace of that process. */
-static bool listens_beside(pid_t pid, const struct fabric *fabric, uint32_t host, uint16_t port)
-{
-	char ipv4[32], ipv6[32];
-
-	snprintf(ipv4, sizeof(ipv4), "/proc/%d/net/tcp", pid);
-	snprintf(ipv6, sizeof(ipv6), "/proc/%d/net/tcp6", pid);
-	return tcp_listens(fabric, host, port, ipv4) || tcp_listens(fabric, host, port, ipv6);
-}
-
 static bool listens(const struct fabric *fabric, uint32_t host, uint16_t port)
 {
 	static const enum cma_space SPACES[] = { CMA_SPACE_TCP, CMA_SPACE_UDP, CMA_SPACE_IB,
@@ -111,9 +47,9 @@ static bool listens(const struct fabric *fabric, uint32_t host, uint16_t port)
 	const struct member_record *supervisor =
 		pool_find(fabric, POOL_MEMBER, fabric->root->supervisor);
 
-	return (driver && listens_beside(driver, fabric, host, port)) ||
-	       listens_beside(getenv(ENV_IPOIB) && supervisor ? supervisor->pid : getpid(), fabric,
-	                      host, port);
+	return (driver && tcp_listens_beside(driver, fabric, host, port)) ||
+	       tcp_listens_beside(getenv(ENV_IPOIB) && supervisor ? supervisor->pid : getpid(),
+	                          fabric, host, port);
 }
 
 /* -ENODEV or -EAGAIN if it is worth looking again. The fabric may come and go meanwhile. */
