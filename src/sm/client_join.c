@@ -113,7 +113,13 @@ static void take_answer(struct sa_query *query, int status, const uint8_t *recor
 {
 	struct sa_join *join = container_of(query, struct sa_join, query);
 
-	if (status == 0) {
+	if (status == 0 && !group_decode(record).mtu) {
+		client_explain(join->client, "join_refused",
+		               "asked to join %s, " NO_MTU_EXPLANATION,
+		               gid_text(&join->group.mgid).text);
+		end_join(join, true);
+		status = -EINVAL;
+	} else if (status == 0) {
 		join->group = group_decode(record);
 		join->shared->mgid = join->group.mgid;
 		sa_put_gid(&sa_member, join->shared->request, MC_MGID, &join->group.mgid);

@@ -59,8 +59,12 @@ static void end_search(struct sa_query *query, int status, const uint8_t *record
 	struct path path = { 0 };
 
 	list_remove(&search->link);
-	if (status == 0) {
-		path = path_decode(record);
+	if (status == 0 && !(path = path_decode(record)).mtu) {
+		client_explain(search->client, "no_path",
+		               "asked for a path to %s, " NO_MTU_EXPLANATION,
+		               gid_text(&search->key.dgid).text);
+		status = -EHOSTUNREACH;
+	} else if (status == 0) {
 		path.pkey = port_pkey(&search->client->fabric->ports[query->port], path.pkey);
 		*cache_entry(search->client, &search->key) =
 			(struct cached_path){ search->epoch, search->key, path };

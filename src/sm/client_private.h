@@ -3,6 +3,8 @@
 
 #include "sm/client.h"
 
+#define NO_MTU_EXPLANATION "but the subnet administrator's answer has no valid MTU. See its log."
+
 #include <errno.h>
 
 struct sa_client {

@@ -400,7 +400,8 @@ static void seat_rival(struct subnet *subnet)
 	rival = (struct rival){ .agent = { .port = subnet->stations[N4].port,
 		                           .management_class = MAD_CLASS_SA,
 		                           .class_version = SA_CLASS_VERSION,
-		                           .methods = { 1U << MAD_METHOD_GET },
+		                           .methods = { 1U << MAD_METHOD_GET |
+		                                        1U << MAD_METHOD_SET },
 		                           .receive = answer_path },
 		                .fabric = subnet->fabric };
 	assert_int_equal(mad_register(subnet->stations[N4].stack->mads, &rival.agent), 0);
@@ -454,6 +455,35 @@ static void another_administrators_paths_are_asked_for_once(void **state)
 	assert_true(first.path.mtu == 512 && second.status == -EHOSTUNREACH);
 }
 
+/* Grants anything, with a record of zeros. */
+static void answer_emptily(struct mad_agent *agent, const struct mad_message *message)
+{
+	uint8_t mad[MAD_SIZE] = { 0 };
+
+	memcpy(mad, message->bytes, SA_DATA_OFFSET);
+	mad_turn_round(mad, 0);
+	const struct mad_message reply = mad_reply_to(message, mad, MAD_SIZE);
+
+	assert_int_equal(mad_send(agent, &reply), 0);
+}
+
+static void an_answer_without_an_mtu_is_a_refusal(void **state)
+{
+	struct subnet *subnet = *state;
+	struct listener listener = { .stack = subnet->stations[N1].stack };
+	struct seeker seeker;
+
+	subnet->fabric->root->unmanaged = true;
+	seat_rival(subnet);
+	rival.agent.receive = answer_emptily;
+	assert_int_equal(seek(subnet, &seeker, port_gid(subnet_port(subnet, N2))), -EINPROGRESS);
+	sim_settle(subnet->sim);
+	assert_int_equal(seeker.status, -EHOSTUNREACH);
+	assert_true(subnet_why_has(subnet, "has no valid MTU"));
+	assert_int_equal(join(subnet, &listener, JOIN_FULL), -EINVAL);
+	assert_true(subnet_why_has(subnet, "asked to join ff12::1, but"));
+}
+
 static void a_query_waits_a_while_for_an_administrator(void **state)
 {
 	struct subnet *subnet = *state;
@@ -491,6 +521,7 @@ int main(void)
 		GROUP_TEST(limited_members_hear_only_full_ones),
 		GROUP_TEST(a_manager_that_comes_back_starts_afresh),
 		SUBNET_TEST(another_administrators_paths_are_asked_for_once),
+		SUBNET_TEST(an_answer_without_an_mtu_is_a_refusal),
 		SUBNET_TEST(a_query_waits_a_while_for_an_administrator),
 	};
 
