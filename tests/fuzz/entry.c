@@ -35,16 +35,19 @@ void fuzz_seed(const void *data, size_t size)
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
 	static const char seeds_flag[] = "--seeds=";
+	/* With as many edges as ours, weighing the inputs takes longer than running them. */
+	static char unweighed[] = "-entropic=0";
 	static char length[32], runs[32], **arguments;
 	int count = 0;
 
-	arguments = calloc((size_t)*argc + 2, sizeof(*arguments));
+	arguments = calloc((size_t)*argc + 3, sizeof(*arguments));
 	if (!arguments)
 		err(1, "arguments");
 	snprintf(length, sizeof(length), "-max_len=%zu", fuzz_target.longest_input);
 	snprintf(runs, sizeof(runs), "-runs=%u", fuzz_target.short_run);
 	arguments[count++] = (*argv)[0];
 	arguments[count++] = length;
+	arguments[count++] = unweighed;
 	for (int i = 1; i < *argc; i++) {
 		char *argument = (*argv)[i];
 
