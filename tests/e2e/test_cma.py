@@ -141,6 +141,9 @@ class Channels(CmaTest):
     def test_a_duplicate_outlives_the_original(self) -> None:
         self.scenario("duplicated")
 
+    def test_closing_does_not_make_another_threads_wait_non_blocking(self) -> None:
+        self.scenario("closed-meanwhile")
+
     def test_signals_interrupt_unless_they_restart(self) -> None:
         self.scenario("signals")
 

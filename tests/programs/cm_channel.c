@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -151,6 +152,43 @@ static void threads(void)
 		}
 		CHECK(sum == 0 && !is_readable(channel, 0));
 	}
+}
+
+/* As in rdma_user_cm.h, which cannot be included beside librdmacm's header. */
+static struct get_event {
+	uint32_t command;
+	uint16_t in, out;
+	uint64_t response;
+} * hidden;
+static int to_close;
+
+static void close_and_uncover(int number)
+{
+	(void)number;
+	close(to_close);
+	mprotect(hidden, sizeof(*hidden), PROT_READ);
+}
+
+/*
+ * rping closes its channel while another thread begins to wait, and that thread must block as on
+ * Linux. A fault on the command's page puts the close at the worst moment.
+ */
+static void closed_meanwhile(void)
+{
+	const struct itimerval often = { { 0, 5000 }, { 0, 5000 } };
+	const uint32_t get_event = 12;
+	uint64_t response[64];
+
+	to_close = new_channel()->fd;
+	hidden = mmap(NULL, sizeof(*hidden), PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	CHECK(hidden != MAP_FAILED);
+	*hidden = (struct get_event){ get_event, sizeof(hidden->response), sizeof(response),
+		                      (uintptr_t)response };
+	CHECK(!mprotect(hidden, sizeof(*hidden), PROT_NONE));
+	CHECK(!sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = close_and_uncover }, NULL));
+	CHECK(!sigaction(SIGALRM, &(struct sigaction){ .sa_handler = ignore }, NULL));
+	CHECK(!setitimer(ITIMER_REAL, &often, NULL));
+	CHECK_FAILS(write(to_close, hidden, sizeof(*hidden)), EINTR);
 }
 
 static void migrate(void)
@@ -316,10 +354,19 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(void);
 	} scenarios[] = {
-		{ "readiness", readiness }, { "duplicated", duplicated }, { "signals", signals },
-		{ "cancel", cancel },       { "threads", threads },       { "migrate", migrate },
-		{ "closing", closing },     { "backlog", backlog },       { "forking", forking },
-		{ "sharing", sharing },     { "mistakes", mistakes },     { "removal", removal },
+		{ "readiness", readiness },
+		{ "duplicated", duplicated },
+		{ "signals", signals },
+		{ "cancel", cancel },
+		{ "threads", threads },
+		{ "migrate", migrate },
+		{ "closing", closing },
+		{ "backlog", backlog },
+		{ "forking", forking },
+		{ "sharing", sharing },
+		{ "mistakes", mistakes },
+		{ "removal", removal },
+		{ "closed-meanwhile", closed_meanwhile },
 	};
 
 	for (size_t i = 0; argc == 2 && i < sizeof(scenarios) / sizeof(scenarios[0]); i++) {

@@ -139,11 +139,12 @@ static int wait_once(struct ucma_channel *channel)
 }
 
 /* Once the fabric has ended no event can come, and an error is better than a hang. */
-static int await_event(struct ucma_channel *channel, int fd)
+static int await_event(struct ucma_channel *channel)
 {
 	int result = 0;
 
-	if (list_empty(&channel->events) && (sys(fcntl, fd, F_GETFL) & O_NONBLOCK))
+	/* Another thread may have closed the program's descriptor by now. Ours has its flags. */
+	if (list_empty(&channel->events) && (sys(fcntl, channel->doorbell, F_GETFL) & O_NONBLOCK))
 		return -EAGAIN;
 	while (list_empty(&channel->events)) {
 		if (result || channel->lost)
@@ -153,9 +154,9 @@ static int await_event(struct ucma_channel *channel, int fd)
 	return 0;
 }
 
-int ucma_event_take(struct ucma_channel *channel, int fd, struct rdma_ucm_event_resp *response)
+int ucma_event_take(struct ucma_channel *channel, struct rdma_ucm_event_resp *response)
 {
-	const int result = await_event(channel, fd);
+	const int result = await_event(channel);
 
 	if (result)
 		return result;

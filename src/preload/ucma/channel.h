@@ -61,10 +61,10 @@ void ucma_events_drop_counted(struct ucma_id *id, const uint32_t *counter);
 /* Moves an ID, its events and their requests. */
 void ucma_id_move(struct ucma_id *id, struct ucma_channel *to);
 /*
- * Takes the next event. Unless `fd` is non-blocking it waits for one, without the lock, and may be
- * cancelled there.
+ * Takes the next event. Unless the channel is non-blocking it waits for one, without the lock, and
+ * may be cancelled there.
  */
-int ucma_event_take(struct ucma_channel *channel, int fd, struct rdma_ucm_event_resp *response);
+int ucma_event_take(struct ucma_channel *channel, struct rdma_ucm_event_resp *response);
 
 /* id.c */
 

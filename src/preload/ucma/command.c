@@ -86,7 +86,7 @@ int ucma_migrate_id(const struct ucma_call *call)
 int ucma_get_event(const struct ucma_call *call)
 {
 	struct rdma_ucm_event_resp response;
-	const int result = ucma_event_take(call->channel, call->fd, &response);
+	const int result = ucma_event_take(call->channel, &response);
 
 	return result ? result : ucma_respond(call, &response, sizeof(response));
 }

@@ -38,7 +38,6 @@ union ucma_arguments {
 
 struct ucma_call {
 	struct ucma_channel *channel;
-	int fd;
 	struct ucma_id *id; /* if the command names one */
 	void *response;     /* if it has one; as large as the command's least */
 	size_t room;

@@ -131,10 +131,10 @@ static int run(const struct command *command, struct ucma_call *call)
 	return result;
 }
 
-static ssize_t write_command(struct file *file, int fd, const void *bytes, size_t size)
+static ssize_t write_command(struct file *file, int fd UNUSED, const void *bytes, size_t size)
 {
 	struct rdma_ucm_cmd_hdr header;
-	struct ucma_call call = { .fd = fd };
+	struct ucma_call call = { 0 };
 
 	if (size < sizeof(header))
 		return -EINVAL;

@@ -174,8 +174,12 @@ static ssize_t read_mad(struct file *file, int fd, void *bytes, size_t room)
 		struct pollfd readable = { .fd = fd, .events = POLLIN };
 		const ssize_t result = unlock(umad, umad_take(umad, bytes, room));
 
-		if (result != -EAGAIN || (sys(fcntl, fd, F_GETFL) & O_NONBLOCK))
+		if (result != -EAGAIN)
 			return result;
+		const long flags = sys(fcntl, fd, F_GETFL); /* another thread may have closed it */
+
+		if (flags < 0 || flags & O_NONBLOCK)
+			return flags < 0 ? flags : -EAGAIN;
 		if (umad->stack->member.defunct)
 			return -EIO;
 		const long waited = sys_cancellable(ppoll, &readable, 1, NULL, NULL, 0L);
