@@ -38,7 +38,8 @@ class Workshop:
 
         def unwanted(folder: str, names: list[str]) -> list[str]:
             paths = [Path(folder, name) for name in names]
-            return [path.name for path in paths if path in (ROOT / ".git", ROOT / "build", BUILD)]
+            caches = [name for name in names if name.endswith(("__pycache__", "_cache"))]
+            return caches + [p.name for p in paths if p in (ROOT / ".git", ROOT / "build", BUILD)]
 
         origin = self.folder / "origin"
         shutil.copytree(ROOT, origin, symlinks=True, ignore=unwanted)
