@@ -84,7 +84,7 @@ struct member {
 	bool servicing;
 	struct message_handler *handlers[MESSAGE_KINDS];
 	struct list watchers;
-	uint32_t config_epoch;
+	_Atomic uint32_t config_epoch; /* the helper compares it without the lock */
 	_Atomic uint64_t random_state;
 	_Atomic uint32_t spin_budget; /* nanoseconds */
 	_Atomic bool shares_cpu;

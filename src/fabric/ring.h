@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/race.h"
 #include "fabric/pool.h"
 
 /* The first member of every slot. */
@@ -85,12 +86,17 @@ bool ring_claim(const struct fabric *fabric, struct ring *ring, handle_t writer,
 bool ring_publish(struct ring *ring, const struct ring_claim *claim);
 void ring_withdraw(struct ring *ring, const struct ring_claim *claim);
 
-/* Whether a writer has reached the reader's position. Anyone may ask. */
+/* Whether a writer has reached the reader's position. Anyone may ask, even as the ring grows. */
 static inline bool ring_has_news(const struct fabric *fabric, const struct ring *ring)
 {
 	const uint32_t head = atomic_load_explicit(&ring->head, memory_order_relaxed);
+	/* The mask first: a larger one would lead out of the old slots. */
+	const uint64_t index = head & __atomic_load_n(&ring->mask, __ATOMIC_ACQUIRE);
+	const offset_t slots = __atomic_load_n(&ring->slots, __ATOMIC_RELAXED);
+	const struct ring_slot *slot =
+		segment_at(&fabric->segment, slots + index * ring->slot_size);
 
-	return ring_position(ring_slot(fabric, ring, head)->state) == head;
+	return ring_position(GLANCE((uint64_t)slot->state)) == head;
 }
 
 /* The next published slot, or NULL. ring_consume hands it back to the writers. */

@@ -65,6 +65,9 @@ static struct qp_record *qp_of(const struct cq *cq, const struct completion *ent
 	             (receive ? qp->recv_cq : qp->send_cq) !=
 	                     segment_offset(&cq->hca->fabric->segment, cq->shared)))
 		return NULL;
+	/* The sender took a receive that we posted, and perhaps the responder from our helper. */
+	ACQUIRED_BY_PROXY(&qp_receive_queue(cq->hca->fabric, qp)->posted);
+	ACQUIRED_BY_PROXY(&qp->responders[qp->current].lock);
 	return qp;
 }
 

@@ -39,7 +39,7 @@ int receive_queue_post(const struct fabric *fabric, struct receive_queue *queue,
 	slot->wr_id = request->wr_id;
 	for (int i = 0; i < request->num_sge; i++)
 		slot->list[i] = request->sg_list[i];
-	atomic_store_explicit(&queue->posted, index + 1, memory_order_relaxed);
+	atomic_store_explicit(&queue->posted, index + 1, memory_order_release);
 	atomic_store_explicit(&slot->stamp, index + 1, memory_order_release);
 	return 0;
 }

@@ -111,9 +111,9 @@ struct belongings qp_belongings(const struct qp *qp, uint32_t window)
 
 bool belongings_have_news(const struct fabric *fabric, const struct belongings *belongings)
 {
-	const struct cq_record *cq = pool_find(fabric, POOL_CQ, belongings->cq);
+	const struct cq_record *cq = pool_find(fabric, POOL_CQ, GLANCE(belongings->cq));
 
-	return cq && ring_has_news(fabric, &cq->ring);
+	return cq && GLANCE(ring_has_news(fabric, &cq->ring));
 }
 
 void qp_give_up(struct qp *qp)

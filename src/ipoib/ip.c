@@ -131,7 +131,8 @@ uint32_t ip_write_header(uint8_t *bytes, const struct ip_summary *summary, uint3
 
 typedef uint64_t lanes_t __attribute__((vector_size(32)));
 
-#if defined(__x86_64__)
+/* The choice is made before ThreadSanitizer has started, which would crash it. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define WIDE_WHERE_POSSIBLE __attribute__((target_clones("avx2", "default")))
 #else
 #define WIDE_WHERE_POSSIBLE

@@ -85,7 +85,7 @@ static bool is_granted(struct condition *condition)
 {
 	const struct sdp_socket *socket = container_of(condition, struct claim, granted)->socket;
 
-	return __atomic_load_n(&socket->owned, __ATOMIC_ACQUIRE) || socket->sdp->member->defunct;
+	return socket->owned || socket->sdp->member->defunct;
 }
 
 int custody_claim(struct sdp_socket *socket)

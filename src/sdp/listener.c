@@ -204,7 +204,7 @@ void listener_await_heir(const struct sdp *sdp, const union cma_address *peer)
 
 	for (nsec_t waited = 0;
 	     waited < HEIR_PATIENCE &&
-	     is_between_owners(fabric, host, cma_address_service(peer, CMA_SPACE_SDP));
+	     GLANCE(is_between_owners(fabric, host, cma_address_service(peer, CMA_SPACE_SDP)));
 	     waited += HEIR_PAUSE)
 		sys(nanosleep, &pause, NULL);
 }

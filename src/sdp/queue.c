@@ -104,8 +104,10 @@ void queue_drop(struct queue *queue, const struct fabric *fabric, uint64_t lengt
 void queue_transfer(const struct queue *queue, const struct fabric *fabric, handle_t from,
                     handle_t to)
 {
-	for (offset_t at = queue->first; at; at = chunk_at(fabric, at)->next)
+	for (offset_t at = queue->first, next; at; at = next) {
+		next = chunk_at(fabric, at)->next;
 		block_transfer(fabric, at, from, to);
+	}
 }
 
 void cursor_gather(struct sdp_cursor *from, uint8_t *to, size_t length)

@@ -91,7 +91,7 @@ static bool is_in_vain(const struct sdp_socket *socket, struct sdp_io *io)
 
 	io->seen = sdp_changes(socket);
 	return !(record->events & POLLIN) && record->options.low_water == 1 &&
-	       record->connection.sink.urgency == URGENT_NONE &&
+	       GLANCE(record->connection.sink.urgency) == URGENT_NONE &&
 	       !(io->flags & (MSG_OOB | MSG_PEEK)) && !io->engaged && !io->done &&
 	       !(io->blocking && reaches_threshold(socket, io->cursor.left)) &&
 	       !sdp_has_changed(socket, io->seen);

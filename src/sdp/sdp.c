@@ -201,7 +201,7 @@ struct sdp_socket *socket_create(struct sdp *sdp, const struct sdp_options *opti
 	record->host = sdp->member->host;
 	record->is_listener = state == SDP_LISTENING;
 	record->state = state;
-	record->options = *options;
+	record->options = sdp_options_copy(options);
 	record->connection.source.mode = record->connection.sink.mode = SDP_COMBINED;
 	struct sdp_socket *socket = socket_view(sdp, record);
 

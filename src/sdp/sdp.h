@@ -20,16 +20,20 @@ struct sdp;
 struct sdp_socket;
 
 /* What all holders share, as they would an open file. An accepted socket has its listener's. */
+/* Any holder may change one at any time, without entering the socket. */
 struct sdp_options {
-	nsec_t receive_timeout, send_timeout; /* zero for none */
-	uint32_t send_buffer, receive_buffer, low_water;
-	uint32_t zero_copy_threshold; /* zero for never */
-	uint32_t keepalive_seconds, linger_seconds;
-	int32_t urgent_recipient; /* of SIGURG, as for kill(); zero for nobody */
-	bool nonblocking, keepalive, linger, urgent_inline;
+	_Atomic nsec_t receive_timeout, send_timeout; /* zero for none */
+	_Atomic uint32_t send_buffer, receive_buffer, low_water;
+	_Atomic uint32_t zero_copy_threshold; /* zero for never */
+	_Atomic uint32_t keepalive_seconds, linger_seconds;
+	_Atomic int32_t urgent_recipient; /* of SIGURG, as for kill(); zero for nobody */
+	_Atomic bool nonblocking, keepalive, linger, urgent_inline;
 };
 
 extern const struct sdp_options SDP_DEFAULT_OPTIONS;
+
+/* An assignment would not read each member atomically. */
+struct sdp_options sdp_options_copy(const struct sdp_options *options);
 
 int sdp_open(struct member *member, struct hca *hca, struct cm *cm, struct cma *cma,
              struct sdp **sdp);

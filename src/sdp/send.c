@@ -126,7 +126,7 @@ int sdp_send_step(struct sdp_socket *socket, struct sdp_io *io)
 
 	io->seen = socket_leave(socket);
 	/* Leaving may itself have made room. */
-	if (unlikely(waits) && connection_of(socket)->source.queue.size < queued)
+	if (unlikely(waits) && GLANCE(connection_of(socket)->source.queue.size) < queued)
 		io->seen = before - 1;
 	return result;
 }

@@ -265,6 +265,7 @@ void socket_leave_locked(struct sdp_socket *socket)
 	else if (is_over(record))
 		setup_undo(socket);
 	const bool stirred = publish(socket), has_ended = is_over(record) && record->holders;
+	const bool may_be_connecting = record->ends.is_client && !record->connection.received;
 
 	if (is_over(record) && record->connection.orphaned) {
 		destroy(socket);
@@ -284,7 +285,7 @@ void socket_leave_locked(struct sdp_socket *socket)
 	else
 		lock_release(&socket->lock);
 	/* A blocking connect sleeps with the member. */
-	if (stirred && record->ends.is_client && !record->connection.received)
+	if (stirred && may_be_connecting)
 		member_wake_waiters(socket->sdp->member);
 	if (has_ended)
 		alarm_raise_surely(socket->sdp, record);
@@ -315,6 +316,25 @@ const struct sdp_ends *sdp_ends(const struct sdp_socket *socket)
 struct sdp_options *sdp_options(struct sdp_socket *socket)
 {
 	return &socket->shared->options;
+}
+
+struct sdp_options sdp_options_copy(const struct sdp_options *options)
+{
+	return (struct sdp_options){
+		.receive_timeout = options->receive_timeout,
+		.send_timeout = options->send_timeout,
+		.send_buffer = options->send_buffer,
+		.receive_buffer = options->receive_buffer,
+		.low_water = options->low_water,
+		.zero_copy_threshold = options->zero_copy_threshold,
+		.keepalive_seconds = options->keepalive_seconds,
+		.linger_seconds = options->linger_seconds,
+		.urgent_recipient = options->urgent_recipient,
+		.nonblocking = options->nonblocking,
+		.keepalive = options->keepalive,
+		.linger = options->linger,
+		.urgent_inline = options->urgent_inline,
+	};
 }
 
 void sdp_options_changed(struct sdp_socket *socket)

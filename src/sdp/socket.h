@@ -204,7 +204,7 @@ struct sdp_socket {
 	struct socket_record *shared;
 	handle_t handle;
 	struct lock lock;
-	bool owned;
+	_Atomic bool owned;
 	bool changed, input_edge, output_edge; /* since it was entered */
 	uint32_t engaged;                      /* calls that are in zero copy */
 	bool source_engaged, sink_engaged;

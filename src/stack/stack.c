@@ -161,14 +161,19 @@ void stack_farewell(struct stack *stack)
 	struct member *member = &stack->member;
 	const struct timespec pause = clock_timespec(100 * USEC);
 	const nsec_t until = clock_now() + FAREWELL_TIME;
-	const struct timespec lock_until = clock_timespec(until);
 
 	if (member->defunct)
 		return;
 	member->shared->orderly = true;
-	/* exit may come from a signal handler that interrupted us. */
-	if (pthread_mutex_clocklock(&member->lock, CLOCK_MONOTONIC, &lock_until))
-		return;
+	/*
+	 * exit may come from a signal handler that interrupted us. A program's ThreadSanitizer
+	 * would miss pthread_mutex_clocklock, and then object to the unlock.
+	 */
+	while (pthread_mutex_trylock(&member->lock)) {
+		if (clock_now() >= until)
+			return;
+		sys(nanosleep, &pause, NULL);
+	}
 	if (!member->servicing) {
 		sdp_farewell(stack->sdp);
 		hca_flush(stack->hca);

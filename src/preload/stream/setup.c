@@ -186,7 +186,7 @@ static int report_refusal(struct stream *stream, struct sdp_socket *socket)
 {
 	const int error = sdp_take_error(socket);
 
-	stream->options = *sdp_options(socket);
+	stream->options = sdp_options_copy(sdp_options(socket));
 	decide(stream, CARRIER_UNDECIDED);
 	stream_drop_hold(stream);
 	return error ? -error : -ECONNABORTED;
