@@ -3,6 +3,7 @@ project(softband VERSION 0.1.0 LANGUAGES C)
 
 option(SOFTBAND_SANITIZE "Build the unit tests, under ASan and UBSan" OFF)
 option(SOFTBAND_FUZZ "Build the fuzz targets too, which needs clang" OFF)
+option(SOFTBAND_TSAN "Build the product under ThreadSanitizer" OFF)
 option(SOFTBAND_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_C_STANDARD 17)
@@ -30,6 +31,9 @@ endif()
 if(SOFTBAND_SANITIZE)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+elseif(SOFTBAND_TSAN)
+  add_compile_options(-Og -g1 -fsanitize=thread)
+  add_link_options(-fsanitize=thread)
 elseif(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   add_compile_options(-O2)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -136,6 +140,8 @@ foreach(source ${programs})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs
                                            INTERPROCEDURAL_OPTIMIZATION OFF)
 endforeach()
+
+include(cmake/soak.cmake)
 
 add_library(quick_clock MODULE tests/shims/quick_clock.c)
 set_target_properties(quick_clock PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY programs

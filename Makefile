@@ -11,8 +11,10 @@ compile = $(call configure,$(BUILD)) && cmake --build $(BUILD) -j $(JOBS) --targ
 configure_unit = $(call configure,$(BUILD)/unit,-DSOFTBAND_SANITIZE=ON)
 configure_fuzz = $(call configure,$(BUILD)/fuzz,-DSOFTBAND_FUZZ=ON -DCMAKE_C_COMPILER=clang)
 compile_fuzz = $(configure_fuzz) && cmake --build $(BUILD)/fuzz -j $(JOBS) --target fuzzers
+compile_tsan = $(call configure,$(BUILD)/tsan,-DSOFTBAND_TSAN=ON) && \
+	cmake --build $(BUILD)/tsan -j $(JOBS) --target threaded
 
-.PHONY: all demo test check fuzz bench lint install uninstall deb clean
+.PHONY: all demo test check fuzz soak tsan bench lint install uninstall deb clean
 .PHONY: test-programs sanitized lint-setup
 .NOTPARALLEL:
 
@@ -37,10 +39,21 @@ check: lint-setup test-programs
 test-programs:
 	@scripts/packages build demo deb test fuzz
 	@$(call compile,all)
+	@$(compile_tsan)
 
 sanitized:
 	@$(configure_unit) && cmake --build $(BUILD)/unit -j $(JOBS)
 	@$(compile_fuzz)
+
+tsan:
+	@scripts/packages build test
+	@$(compile_tsan)
+	@python3 tests/run.py test_races
+
+soak:
+	@scripts/packages build test
+	@$(call compile,product soak_worker no_cross_memory)
+	@python3 tests/soak/soak.py $(if $(MINUTES),--minutes $(MINUTES)) $(if $(SEED),--seed $(SEED))
 
 fuzz:
 	@scripts/packages build fuzz

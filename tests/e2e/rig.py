@@ -62,13 +62,13 @@ def tcp_listens(port: int) -> bool:
 
 
 @functools.cache
-def staged_build() -> Path:
+def staged_build(build: Path = BUILD) -> Path:
     """A copy of the build that every user can read, and that a rebuild leaves alone."""
     stage = Path(tempfile.mkdtemp(prefix="softband-build-"))
     atexit.register(shutil.rmtree, stage)
     stage.chmod(0o755)
     patterns = ("softband", "*.so", "*.so.0", "demo*", "programs/*")
-    for file in [file for pattern in patterns for file in BUILD.glob(pattern)]:
+    for file in [file for pattern in patterns for file in build.glob(pattern)]:
         shutil.copyfile(file, stage / file.name)
         (stage / file.name).chmod(0o755)
     return stage

@@ -318,7 +318,7 @@ static void epoll_nested_and_mixed(void)
 {
 	const int inner = epoll_create1(0), outer = epoll_create1(0);
 	struct epoll_event events[2];
-	int tube[2];
+	static int tube[2];
 
 	CHECK(pipe(tube) == 0);
 	watch(outer, EPOLL_CTL_ADD, inner, EPOLLIN);
@@ -406,6 +406,76 @@ static void threads_in_both_directions(void)
 	}
 	close(ends[0]);
 	reap(child);
+}
+
+static struct {
+	int epoll, listener;
+} pool;
+
+/* Any thread accepts, and any echoes. An end of file on ends[1] sends them all home. */
+static void *serve_in_pool(void *unused)
+{
+	struct epoll_event event;
+	char bytes[4096];
+
+	for (;;) {
+		CHECK(epoll_wait(pool.epoll, &event, 1, LONG) == 1);
+		const int fd = event.data.fd;
+
+		if (fd == ends[1])
+			return unused;
+		if (fd == pool.listener) {
+			watch(pool.epoll, EPOLL_CTL_ADD, accept(fd, NULL, NULL),
+			      EPOLLIN | EPOLLONESHOT);
+		} else {
+			const ssize_t size = read(fd, bytes, sizeof(bytes));
+
+			CHECK(size >= 0 &&
+			      (size ? write(fd, bytes, (size_t)size) : close(fd)) == size);
+			if (!size)
+				continue;
+		}
+		watch(pool.epoll, EPOLL_CTL_MOD, fd, EPOLLIN | EPOLLONESHOT);
+	}
+}
+
+static void *call_pool(void *unused)
+{
+	uint64_t random = (uint64_t)gettid();
+	uint8_t echo[1 << 14];
+
+	for (int call = 0; call < 20; call++) {
+		const int fd = connect_to(AF_INET, address_of(pool.listener));
+
+		for (int i = 0; i < 5; i++) {
+			const size_t size = random_size(&random, 14);
+
+			CHECK(write(fd, pattern + size, size) == (ssize_t)size);
+			CHECK(recv(fd, echo, size, MSG_WAITALL) == (ssize_t)size);
+			CHECK(memcmp(echo, pattern + size, size) == 0);
+		}
+		CHECK(close(fd) == 0);
+	}
+	return unused;
+}
+
+static void threads_share_an_epoll(void)
+{
+	pthread_t servers[4], callers[4];
+
+	pool.epoll = epoll_create1(0);
+	pool.listener = listen_on_loopback(AF_INET);
+	set_option(pool.listener, IPPROTO_TCP, TCP_NODELAY, 1);
+	watch(pool.epoll, EPOLL_CTL_ADD, pool.listener, EPOLLIN | EPOLLONESHOT);
+	watch(pool.epoll, EPOLL_CTL_ADD, ends[1], EPOLLIN);
+	for (size_t i = 0; i < ARRAY_SIZE(servers); i++)
+		CHECK(pthread_create(&servers[i], NULL, serve_in_pool, NULL) == 0 &&
+		      pthread_create(&callers[i], NULL, call_pool, NULL) == 0);
+	for (size_t i = 0; i < ARRAY_SIZE(callers); i++)
+		CHECK(pthread_join(callers[i], NULL) == 0);
+	CHECK(close(ends[0]) == 0);
+	for (size_t i = 0; i < ARRAY_SIZE(servers); i++)
+		CHECK(pthread_join(servers[i], NULL) == 0);
 }
 
 static void fork_takes_turns(void)
@@ -617,6 +687,7 @@ static const struct {
 	CASE(epoll_nested_and_mixed),
 	CASE(threads_wake_each_other),
 	CASE(threads_in_both_directions),
+	CASE(threads_share_an_epoll),
 	CASE(fork_takes_turns),
 	CASE(fork_reads_while_child_writes),
 	CASE(fork_outlives_its_parent),
