@@ -25,7 +25,7 @@ class Workshop:
         self.rig = Fabric()
         self.folder = self.rig.folder
         self.rig.env.update(PATH=SYSTEM_PATH, HOME=str(self.folder / "home"))
-        self.clone = self.folder / "the-clone"
+        self.clone = self.folder / "the clone"
 
     def run(self, *argv: Word, cwd: Path | None = None, status: int = 0) -> Process:
         return self.rig.execute(*argv, cwd=cwd or self.folder, status=status, timeout=BUILD_SECONDS)
