@@ -47,8 +47,3 @@ int cli_option(int argc, char **argv, const struct option *options, bool stop_at
 /* These two print why when they return false. Close the fabric with fabric_close. */
 bool cli_open_fabric(struct fabric *fabric);
 bool cli_find_host(const struct fabric *fabric, const char *name, uint32_t *host);
-
-/* A JSON string for any text: bytes that are not UTF-8 become U+FFFD. */
-struct json_object *cli_json_text(const char *text);
-/* Prints the value on stdout, and frees it. */
-void cli_print_json(struct json_object *value);

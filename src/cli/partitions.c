@@ -2,6 +2,7 @@
 #include "cli/partitions.h"
 
 #include "cli/cli.h"
+#include "cli/json.h"
 #include "fabric/pkeys.h"
 #include "link/route.h"
 #include "sm/manager.h"
@@ -9,7 +10,6 @@
 
 #include <errno.h>
 #include <getopt.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 

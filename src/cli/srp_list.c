@@ -1,4 +1,5 @@
 /* Shows what device management would answer at every port that the host has a path to. */
+#include "cli/json.h"
 #include "cli/srp.h"
 #include "cli/table.h"
 #include "fabric/folder.h"
@@ -7,7 +8,6 @@
 #include "srp/address.h"
 
 #include <getopt.h>
-#include <json-c/json.h>
 #include <stdlib.h>
 
 struct listing {
@@ -43,10 +43,10 @@ static void show(struct listing *listing, uint32_t port, const struct io_control
 	}
 	struct json_object *entry = json_object_new_object();
 
-	json_object_object_add(entry, "host", cli_json_text(host));
-	json_object_object_add(entry, "port", json_object_new_int(number));
-	json_object_object_add(entry, "luns", json_object_new_int(controller->units));
-	json_object_object_add(entry, "add_target", cli_json_text(target.text));
+	json_put_text(entry, "host", host);
+	json_put_number(entry, "port", number);
+	json_put_number(entry, "luns", controller->units);
+	json_put_text(entry, "add_target", target.text);
 	json_object_array_add(listing->array, entry);
 }
 

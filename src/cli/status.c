@@ -13,13 +13,6 @@ static struct json_object *field(const struct json_object *object, const char *k
 	return json_object_object_get(object, key);
 }
 
-static const char *text(const struct json_object *object, const char *key)
-{
-	struct json_object *value = field(object, key);
-
-	return value ? json_object_get_string(value) : "-";
-}
-
 static bool flag(const struct json_object *object, const char *key)
 {
 	return json_object_get_boolean(field(object, key));
@@ -43,12 +36,14 @@ static void add_port_row(const struct table *table, const struct json_object *ho
 	char cable[4 * NAME_SIZE] = "-\t-";
 
 	if (peer)
-		snprintf(cable, sizeof(cable), "%sx%s\t%s port %s", text(port, "width"),
-		         text(port, "speed"), text(peer, "description"), text(peer, "port"));
-	table_row(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", text(host, "name"),
-	          text(port, "address"), text(device, "name"), text(port, "number"),
-	          text(port, "lid"), flag(host, "powered") ? text(port, "state") : "OFF",
-	          text(port, "mtu"), text(field(host, "settings"), "cm.mtu"), cable);
+		snprintf(cable, sizeof(cable), "%sx%s\t%s port %s", json_shown(port, "width"),
+		         json_shown(port, "speed"), json_shown(peer, "description"),
+		         json_shown(peer, "port"));
+	table_row(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", json_shown(host, "name"),
+	          json_shown(port, "address"), json_shown(device, "name"),
+	          json_shown(port, "number"), json_shown(port, "lid"),
+	          flag(host, "powered") ? json_shown(port, "state") : "OFF",
+	          json_shown(port, "mtu"), json_shown(field(host, "settings"), "cm.mtu"), cable);
 }
 
 static void start_port_table(struct table *table)
@@ -82,8 +77,8 @@ static void print_programs(const struct json_object *report)
 	for (size_t i = 0; i < length(report, "programs"); i++) {
 		const struct json_object *program = item(report, "programs", i);
 
-		table_row(&table, "%s\t%s\t%s", text(program, "pid"), text(program, "host"),
-		          text(program, "name"));
+		table_row(&table, "%s\t%s\t%s", json_shown(program, "pid"),
+		          json_shown(program, "host"), json_shown(program, "name"));
 	}
 	table_print(&table);
 }
@@ -120,8 +115,8 @@ static void print_managers(const struct json_object *report)
 	for (size_t i = 0; i < count; i++) {
 		const struct json_object *manager = item(report, "subnet_managers", i);
 
-		printf("%s%s on %s (LID %s)", i ? ", " : "", text(manager, "name"),
-		       text(manager, "on"), text(manager, "lid"));
+		printf("%s%s on %s (LID %s)", i ? ", " : "", json_shown(manager, "name"),
+		       json_shown(manager, "on"), json_shown(manager, "lid"));
 	}
 	putchar('\n');
 }
@@ -132,10 +127,11 @@ static void print_fabric(const struct json_object *report)
 	struct table table;
 
 	printf("Fabric '%s' is up%s: %zu host%s, %zu switch%s, supervisor pid %s%s\n",
-	       text(report, "fabric"),
+	       json_shown(report, "fabric"),
 	       flag(report, "automatic") ? " until its last program ends" : "", hosts,
 	       hosts == 1 ? "" : "s", switches, switches == 1 ? "" : "es",
-	       text(report, "supervisor_pid"), flag(report, "capturing") ? ", capturing" : "");
+	       json_shown(report, "supervisor_pid"),
+	       flag(report, "capturing") ? ", capturing" : "");
 	start_port_table(&table);
 	for (size_t i = 0; i < hosts; i++)
 		add_port_rows(&table, item(report, "hosts", i), false);
@@ -163,8 +159,9 @@ static void print_port_details(const struct json_object *device)
 
 		if (!field(port, "peer"))
 			continue;
-		printf("\n%s port %s: interface %s, GID %s\n", text(device, "name"),
-		       text(port, "number"), text(port, "interface"), text(port, "gid"));
+		printf("\n%s port %s: interface %s, GID %s\n", json_shown(device, "name"),
+		       json_shown(port, "number"), json_shown(port, "interface"),
+		       json_shown(port, "gid"));
 		status_print_counts("Counters", field(port, "counters"));
 	}
 }
@@ -173,8 +170,8 @@ static void print_host(const struct json_object *host)
 {
 	struct table table;
 
-	printf("Host %s: %s, %s%s\n", text(host, "name"), text(host, "address"),
-	       text(host, "address6"), flag(host, "powered") ? "" : ", powered off");
+	printf("Host %s: %s, %s%s\n", json_shown(host, "name"), json_shown(host, "address"),
+	       json_shown(host, "address6"), flag(host, "powered") ? "" : ", powered off");
 	print_settings(host);
 	start_port_table(&table);
 	add_port_rows(&table, host, true);

@@ -1,9 +1,8 @@
 /* `status` gathers a report as JSON, and the tables for people are printed from that. */
 #pragma once
 
+#include "cli/json.h"
 #include "fabric/fabric.h"
-
-#include <json-c/json.h>
 
 struct json_object *status_of_fabric(const struct fabric *fabric);
 struct json_object *status_of_host(const struct fabric *fabric, uint32_t host);

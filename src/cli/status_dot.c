@@ -1,5 +1,4 @@
 /* The fabric as a Graphviz graph: a node for each host and switch, and an edge for each cable. */
-#include "cli/cli.h"
 #include "cli/status.h"
 #include "fabric/ethernet.h"
 #include "fabric/folder.h"

@@ -1,4 +1,3 @@
-#include "cli/cli.h"
 #include "cli/ipoib/status.h"
 #include "cli/status.h"
 #include "cm/cm.h"
@@ -59,38 +58,20 @@ static const struct {
 	{ "cm_ports", POOL_CM_PORT },
 };
 
-/* Keys are string constants. Returns `value`. */
-static struct json_object *put(struct json_object *object, const char *key,
-                               struct json_object *value)
-{
-	json_object_object_add_ex(object, key, value, JSON_C_OBJECT_KEY_IS_CONSTANT);
-	return value;
-}
-
-static void put_text(struct json_object *object, const char *key, const char *text)
-{
-	put(object, key, cli_json_text(text));
-}
-
-static void put_number(struct json_object *object, const char *key, uint64_t number)
-{
-	put(object, key, json_object_new_uint64(number));
-}
-
 /* As text, since many readers of JSON keep only 53 bits of a number. */
 static void put_guid(struct json_object *object, uint64_t guid)
 {
 	char text[sizeof("0x0123456789abcdef")];
 
 	snprintf(text, sizeof(text), "0x%016" PRIx64, guid);
-	put_text(object, "guid", text);
+	json_put_text(object, "guid", text);
 }
 
 static void put_ipv6(struct json_object *object, const char *key, const void *address)
 {
 	char text[INET6_ADDRSTRLEN];
 
-	put_text(object, key, inet_ntop(AF_INET6, address, text, sizeof(text)));
+	json_put_text(object, key, inet_ntop(AF_INET6, address, text, sizeof(text)));
 }
 
 static void put_addresses(struct json_object *object, const struct port *port)
@@ -99,9 +80,9 @@ static void put_addresses(struct json_object *object, const struct port *port)
 	const struct in6_addr ipv6 = port_ipv6(port);
 	char text[INET_ADDRSTRLEN];
 
-	put_text(object, "address",
-	         gid_is_zero(&port->ip) ? inet_ntop(AF_INET, &ipv4, text, sizeof(text))
-	                                : gid_text(&port->ip).text);
+	json_put_text(object, "address",
+	              gid_is_zero(&port->ip) ? inet_ntop(AF_INET, &ipv4, text, sizeof(text))
+	                                     : gid_text(&port->ip).text);
 	put_ipv6(object, "address6", &ipv6);
 }
 
@@ -111,9 +92,9 @@ static struct json_object *describe_peer(const struct fabric *fabric, uint32_t p
 		return NULL;
 	struct json_object *peer = json_object_new_object();
 
-	put_text(peer, "description", port_node(fabric, port)->description);
+	json_put_text(peer, "description", port_node(fabric, port)->description);
 	put_guid(peer, port_node(fabric, port)->guid);
-	put_number(peer, "port", fabric->ports[port].number);
+	json_put_number(peer, "port", fabric->ports[port].number);
 	return peer;
 }
 
@@ -122,16 +103,16 @@ static void put_identity(struct json_object *object, const struct fabric *fabric
 {
 	char interface[sizeof("ib65535")];
 
-	put_text(object, "link_layer", fabric_is_ethernet(fabric) ? "Ethernet" : "InfiniBand");
-	put_number(object, "lid", port_shown_lid(fabric, port));
-	put_number(object, "lmc", port->lmc);
+	json_put_text(object, "link_layer", fabric_is_ethernet(fabric) ? "Ethernet" : "InfiniBand");
+	json_put_number(object, "lid", port_shown_lid(fabric, port));
+	json_put_number(object, "lmc", port->lmc);
 	put_guid(object, port->guid);
 	put_ipv6(object, "gid", port_gid(port).raw);
 	if (!port->address)
 		return;
 	snprintf(interface, sizeof(interface), "ib%u", port->interface);
-	put_text(object, "interface",
-	         fabric_is_networked(fabric) ? fabric->root->network.name : interface);
+	json_put_text(object, "interface",
+	              fabric_is_networked(fabric) ? fabric->root->network.name : interface);
 	put_addresses(object, port);
 }
 
@@ -139,19 +120,19 @@ static struct json_object *describe_port(const struct fabric *fabric, const stru
 {
 	struct json_object *object = json_object_new_object();
 
-	put_number(object, "number", port->number);
-	put_text(object, "state", STATE_NAMES[port->state]);
-	put_text(object, "physical_state", PHYSICAL_NAMES[port->physical]);
+	json_put_number(object, "number", port->number);
+	json_put_text(object, "state", STATE_NAMES[port->state]);
+	json_put_text(object, "physical_state", PHYSICAL_NAMES[port->physical]);
 	if (fabric->nodes[port->node].type == NODE_ADAPTER)
 		put_identity(object, fabric, port);
-	put_number(object, "mtu", port->mtu);
-	put_number(object, "width", port->width);
-	put_text(object, "speed", speed_name(port->speed));
-	put(object, "peer", describe_peer(fabric, port->peer));
-	struct json_object *counters = put(object, "counters", json_object_new_object());
+	json_put_number(object, "mtu", port->mtu);
+	json_put_number(object, "width", port->width);
+	json_put_text(object, "speed", speed_name(port->speed));
+	json_put(object, "peer", describe_peer(fabric, port->peer));
+	struct json_object *counters = json_put(object, "counters", json_object_new_object());
 
 	for (enum port_counter counter = 0; counter < COUNTER_COUNT; counter++)
-		put_number(counters, COUNTER_NAMES[counter], port->counters[counter]);
+		json_put_number(counters, COUNTER_NAMES[counter], port->counters[counter]);
 	return object;
 }
 
@@ -162,13 +143,13 @@ static struct json_object *describe_node(const struct fabric *fabric, const stru
 	struct json_object *object = json_object_new_object();
 
 	if (node->type == NODE_ADAPTER)
-		put_text(object, "name", node->device);
-	put_text(object, "description", node->description);
+		json_put_text(object, "name", node->device);
+	json_put_text(object, "description", node->description);
 	put_guid(object, node->guid);
 	if (node->type == NODE_SWITCH)
-		put_number(object, "lid", port_shown_lid(fabric, &ports[0]));
-	put_number(object, "port_count", node->port_count);
-	struct json_object *list = put(object, "ports", json_object_new_array());
+		json_put_number(object, "lid", port_shown_lid(fabric, &ports[0]));
+	json_put_number(object, "port_count", node->port_count);
+	struct json_object *list = json_put(object, "ports", json_object_new_array());
 
 	for (unsigned number = 1; number <= node->port_count; number++)
 		if (node->type == NODE_ADAPTER || ports[number].peer != NO_INDEX)
@@ -183,9 +164,10 @@ static struct json_object *describe_settings(const struct fabric *fabric, const 
 	for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
 		const struct setting_text shown = setting_show(fabric, host, setting);
 
-		put(settings, setting_key(setting),
-		    shown.is_number ? json_object_new_double_s(strtod(shown.text, NULL), shown.text)
-		                    : cli_json_text(shown.text));
+		json_put(settings, setting_key(setting),
+		         shown.is_number
+		                 ? json_object_new_double_s(strtod(shown.text, NULL), shown.text)
+		                 : cli_json_text(shown.text));
 	}
 	return settings;
 }
@@ -202,7 +184,7 @@ static struct json_object *describe_cm_counters(const struct fabric *fabric, uin
 
 		for (uint32_t index = first; index < end; index++)
 			sum += cm_counter(fabric, index, counter);
-		put_number(counters, cm_counter_name(counter), sum);
+		json_put_number(counters, cm_counter_name(counter), sum);
 	}
 	return counters;
 }
@@ -212,16 +194,16 @@ static struct json_object *describe_host(const struct fabric *fabric, uint32_t i
 	const struct host *host = &fabric->hosts[index];
 	struct json_object *object = json_object_new_object();
 
-	put_text(object, "name", host->name);
+	json_put_text(object, "name", host->name);
 	put_addresses(object, &fabric->ports[host->main_port]);
-	put(object, "powered", json_object_new_boolean(!host->powered_off));
-	put(object, "settings", describe_settings(fabric, host));
-	struct json_object *devices = put(object, "devices", json_object_new_array());
+	json_put(object, "powered", json_object_new_boolean(!host->powered_off));
+	json_put(object, "settings", describe_settings(fabric, host));
+	struct json_object *devices = json_put(object, "devices", json_object_new_array());
 
 	for (uint32_t node = host->first_adapter; node != NO_INDEX;
 	     node = fabric->nodes[node].next_adapter)
 		json_object_array_add(devices, describe_node(fabric, &fabric->nodes[node]));
-	put(object, "cm", describe_cm_counters(fabric, index));
+	json_put(object, "cm", describe_cm_counters(fabric, index));
 	return object;
 }
 
@@ -237,9 +219,10 @@ static struct json_object *describe_programs(const struct fabric *fabric, uint32
 			continue;
 		struct json_object *program = json_object_new_object();
 
-		put_number(program, "pid", (uint64_t)member->pid);
-		put_text(program, "name", memcpy(name, member->program, sizeof(member->program)));
-		put_text(program, "host", fabric->hosts[home].name);
+		json_put_number(program, "pid", (uint64_t)member->pid);
+		json_put_text(program, "name",
+		              memcpy(name, member->program, sizeof(member->program)));
+		json_put_text(program, "host", fabric->hosts[home].name);
 		json_object_array_add(programs, program);
 	}
 	return programs;
@@ -262,25 +245,25 @@ static void put_activity(struct json_object *report, const struct fabric *fabric
 {
 	const struct cm_census census = cm_census(fabric, host);
 
-	put(report, "programs", describe_programs(fabric, host));
-	put(report, "sdp", status_of_sdp(fabric, host));
-	struct json_object *objects = put(report, "objects", json_object_new_object());
+	json_put(report, "programs", describe_programs(fabric, host));
+	json_put(report, "sdp", status_of_sdp(fabric, host));
+	struct json_object *objects = json_put(report, "objects", json_object_new_object());
 
 	for (size_t i = 0; i < ARRAY_SIZE(OBJECT_KINDS); i++)
-		put_number(objects, OBJECT_KINDS[i].name,
-		           count_objects(fabric, OBJECT_KINDS[i].pool, host));
-	struct json_object *connections = put(report, "connections", json_object_new_object());
+		json_put_number(objects, OBJECT_KINDS[i].name,
+		                count_objects(fabric, OBJECT_KINDS[i].pool, host));
+	struct json_object *connections = json_put(report, "connections", json_object_new_object());
 
-	put_number(connections, "connecting", census.connecting);
-	put_number(connections, "established", census.established);
-	put_number(connections, "closing", census.closing);
+	json_put_number(connections, "connecting", census.connecting);
+	json_put_number(connections, "established", census.established);
+	json_put_number(connections, "closing", census.closing);
 }
 
 struct json_object *status_of_host(const struct fabric *fabric, uint32_t host)
 {
 	struct json_object *report = describe_host(fabric, host);
 
-	put(report, "ipoib", ipoib_status(fabric, host));
+	json_put(report, "ipoib", ipoib_status(fabric, host));
 	put_activity(report, fabric, host);
 	return report;
 }
@@ -290,9 +273,9 @@ static void add_manager(struct json_object *list, const struct fabric *fabric, u
 {
 	struct json_object *manager = json_object_new_object();
 
-	put_text(manager, "name", name);
-	put_text(manager, "on", port_owner(fabric, port));
-	put_number(manager, "lid", fabric->ports[port].lid);
+	json_put_text(manager, "name", name);
+	json_put_text(manager, "on", port_owner(fabric, port));
+	json_put_number(manager, "lid", fabric->ports[port].lid);
 	json_object_array_add(list, manager);
 }
 
@@ -318,8 +301,8 @@ static struct json_object *describe_managers(const struct fabric *fabric)
 
 static void put_nodes(struct json_object *report, const struct fabric *fabric)
 {
-	struct json_object *hosts = put(report, "hosts", json_object_new_array());
-	struct json_object *switches = put(report, "switches", json_object_new_array());
+	struct json_object *hosts = json_put(report, "hosts", json_object_new_array());
+	struct json_object *switches = json_put(report, "switches", json_object_new_array());
 
 	for (uint32_t host = 0; host < fabric->root->host_count; host++)
 		json_object_array_add(hosts, describe_host(fabric, host));
@@ -335,14 +318,14 @@ struct json_object *status_of_fabric(const struct fabric *fabric)
 		pool_find(fabric, POOL_MEMBER, fabric->root->supervisor);
 	struct json_object *report = json_object_new_object();
 
-	put_text(report, "fabric", folder_fabric_name());
-	put(report, "automatic", json_object_new_boolean(fabric->root->automatic));
-	put(report, "capturing", json_object_new_boolean(fabric->root->capturing));
-	put_number(report, "supervisor_pid", member ? (uint64_t)member->pid : 0);
-	put_number(report, "shared_bytes", segment_bytes_used(&fabric->segment));
+	json_put_text(report, "fabric", folder_fabric_name());
+	json_put(report, "automatic", json_object_new_boolean(fabric->root->automatic));
+	json_put(report, "capturing", json_object_new_boolean(fabric->root->capturing));
+	json_put_number(report, "supervisor_pid", member ? (uint64_t)member->pid : 0);
+	json_put_number(report, "shared_bytes", segment_bytes_used(&fabric->segment));
 	put_activity(report, fabric, NO_INDEX);
-	put(report, "cm", describe_cm_counters(fabric, NO_INDEX));
-	put(report, "subnet_managers", describe_managers(fabric));
+	json_put(report, "cm", describe_cm_counters(fabric, NO_INDEX));
+	json_put(report, "subnet_managers", describe_managers(fabric));
 	put_nodes(report, fabric);
 	return report;
 }

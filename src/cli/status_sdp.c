@@ -10,16 +10,6 @@ static const char *const STATE_NAMES[] = {
 	[SDP_OPEN] = "established",      [SDP_CLOSED] = "closed",   [SDP_LISTENING] = "listening",
 };
 
-static void put_text(struct json_object *object, const char *key, const char *text)
-{
-	json_object_object_add(object, key, json_object_new_string(text));
-}
-
-static void put_number(struct json_object *object, const char *key, uint64_t number)
-{
-	json_object_object_add(object, key, json_object_new_uint64(number));
-}
-
 static void put_address(struct json_object *object, const char *key,
                         const union cma_address *address)
 {
@@ -27,7 +17,7 @@ static void put_address(struct json_object *object, const char *key,
 
 	snprintf(text, sizeof(text), address->family == AF_INET6 ? "[%s]:%u" : "%s:%u",
 	         cma_address_text(address).text, cma_address_number(address));
-	put_text(object, key, text);
+	json_put_text(object, key, text);
 }
 
 static struct json_object *describe(const struct fabric *fabric, const struct sdp_summary *socket)
@@ -35,21 +25,21 @@ static struct json_object *describe(const struct fabric *fabric, const struct sd
 	const struct member_record *owner = pool_find(fabric, POOL_MEMBER, socket->owner);
 	struct json_object *object = json_object_new_object();
 
-	put_text(object, "host", fabric->hosts[socket->host].name);
+	json_put_text(object, "host", fabric->hosts[socket->host].name);
 	if (owner && owner->host != NO_INDEX)
-		put_number(object, "pid", (uint64_t)owner->pid);
-	put_text(object, "state", STATE_NAMES[socket->state]);
+		json_put_number(object, "pid", (uint64_t)owner->pid);
+	json_put_text(object, "state", STATE_NAMES[socket->state]);
 	put_address(object, "local", &socket->ends.local);
 	if (socket->state == SDP_LISTENING)
 		return object;
 	put_address(object, "peer", &socket->ends.peer);
-	put_number(object, "mtu", socket->mtu);
-	put_text(object, "send_mode", sdp_mode_name(socket->send_mode));
-	put_text(object, "receive_mode", sdp_mode_name(socket->receive_mode));
-	put_number(object, "bytes_sent", socket->sent);
-	put_number(object, "bytes_received", socket->received);
-	put_number(object, "bytes_sent_zero_copy", socket->sent_zero_copy);
-	put_number(object, "bytes_received_zero_copy", socket->received_zero_copy);
+	json_put_number(object, "mtu", socket->mtu);
+	json_put_text(object, "send_mode", sdp_mode_name(socket->send_mode));
+	json_put_text(object, "receive_mode", sdp_mode_name(socket->receive_mode));
+	json_put_number(object, "bytes_sent", socket->sent);
+	json_put_number(object, "bytes_received", socket->received);
+	json_put_number(object, "bytes_sent_zero_copy", socket->sent_zero_copy);
+	json_put_number(object, "bytes_received_zero_copy", socket->received_zero_copy);
 	return object;
 }
 
@@ -66,13 +56,6 @@ struct json_object *status_of_sdp(const struct fabric *fabric, uint32_t host)
 	return sockets;
 }
 
-static const char *text(const struct json_object *object, const char *key)
-{
-	struct json_object *value = json_object_object_get(object, key);
-
-	return value ? json_object_get_string(value) : "-";
-}
-
 void status_print_sdp(const struct json_object *sockets)
 {
 	struct table table;
@@ -85,10 +68,11 @@ void status_print_sdp(const struct json_object *sockets)
 	for (size_t i = 0; i < json_object_array_length(sockets); i++) {
 		const struct json_object *socket = json_object_array_get_idx(sockets, i);
 
-		table_row(&table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", text(socket, "pid"),
-		          text(socket, "host"), text(socket, "state"), text(socket, "local"),
-		          text(socket, "peer"), text(socket, "mtu"), text(socket, "send_mode"),
-		          text(socket, "bytes_sent"), text(socket, "bytes_received"));
+		table_row(&table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", json_shown(socket, "pid"),
+		          json_shown(socket, "host"), json_shown(socket, "state"),
+		          json_shown(socket, "local"), json_shown(socket, "peer"),
+		          json_shown(socket, "mtu"), json_shown(socket, "send_mode"),
+		          json_shown(socket, "bytes_sent"), json_shown(socket, "bytes_received"));
 	}
 	table_print(&table);
 }

@@ -1,6 +1,7 @@
 /* softband why [--json] */
 #include "base/sys.h"
 #include "cli/cli.h"
+#include "cli/json.h"
 #include "fabric/folder.h"
 #include "fabric/journal.h"
 #include "fabric/managers.h"
@@ -8,7 +9,6 @@
 
 #include <getopt.h>
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -89,12 +89,12 @@ static struct json_object *entry_json(const struct journal_entry *entry)
 	const struct journal_words *words = &entry->words;
 	struct json_object *object = json_object_new_object();
 
-	json_object_object_add(object, "kind", cli_json_text(words->kind));
-	json_object_object_add(object, "host", words->host[0] ? cli_json_text(words->host) : NULL);
-	json_object_object_add(object, "text", cli_json_text(words->text));
-	json_object_object_add(object, "count", json_object_new_uint64(entry->count));
-	json_object_object_add(object, "first", time_json(entry->first));
-	json_object_object_add(object, "last", time_json(entry->last));
+	json_put_text(object, "kind", words->kind);
+	json_put(object, "host", words->host[0] ? cli_json_text(words->host) : NULL);
+	json_put_text(object, "text", words->text);
+	json_put_number(object, "count", entry->count);
+	json_put(object, "first", time_json(entry->first));
+	json_put(object, "last", time_json(entry->last));
 	return object;
 }
 
@@ -104,8 +104,8 @@ static void print_json(const struct journal_entry *entries, size_t count)
 
 	for (size_t i = 0; i < count; i++)
 		json_object_array_add(failures, entry_json(&entries[i]));
-	json_object_object_add(root, "fabric", cli_json_text(folder_fabric_name()));
-	json_object_object_add(root, "failures", failures);
+	json_put_text(root, "fabric", folder_fabric_name());
+	json_put(root, "failures", failures);
 	cli_print_json(root);
 }
 

@@ -1,0 +1,71 @@
+#include "cli/json.h"
+
+#include "base/util.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The length of the UTF-8 character at `text`, or zero if it is not one (RFC 3629, section 4). */
+static size_t character_length(const uint8_t *text)
+{
+	const uint8_t first = text[0];
+	const size_t length = first < 0x80 ? 1 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
+	uint8_t low = first == 0xe0 ? 0xa0 : first == 0xf0 ? 0x90 : 0x80;
+	uint8_t high = first == 0xed ? 0x9f : first == 0xf4 ? 0x8f : 0xbf;
+
+	if (length > 1 && (first < 0xc2 || first > 0xf4))
+		return 0;
+	for (size_t i = 1; i < length; i++, low = 0x80, high = 0xbf)
+		if (text[i] < low || text[i] > high)
+			return 0;
+	return length;
+}
+
+struct json_object *cli_json_text(const char *text)
+{
+	static const char REPLACEMENT[] = "\xef\xbf\xbd";
+	char *const clean = malloc(strlen(text) * strlen(REPLACEMENT) + 1), *end = clean;
+
+	if (!clean)
+		return NULL;
+	while (*text) {
+		const size_t length = character_length((const uint8_t *)text);
+
+		end = length ? mempcpy(end, text, length) : stpcpy(end, REPLACEMENT);
+		text += MAX(length, 1);
+	}
+	struct json_object *string = json_object_new_string_len(clean, (int)(end - clean));
+
+	free(clean);
+	return string;
+}
+
+void cli_print_json(struct json_object *value)
+{
+	puts(json_object_to_json_string_ext(value, JSON_C_TO_STRING_PRETTY |
+	                                                   JSON_C_TO_STRING_SPACED |
+	                                                   JSON_C_TO_STRING_NOSLASHESCAPE));
+	json_object_put(value);
+}
+
+struct json_object *json_put(struct json_object *object, const char *key, struct json_object *value)
+{
+	json_object_object_add_ex(object, key, value, JSON_C_OBJECT_KEY_IS_CONSTANT);
+	return value;
+}
+
+void json_put_text(struct json_object *object, const char *key, const char *text)
+{
+	json_put(object, key, cli_json_text(text));
+}
+
+void json_put_number(struct json_object *object, const char *key, uint64_t number)
+{
+	json_put(object, key, json_object_new_uint64(number));
+}
+
+const char *json_shown(const struct json_object *object, const char *key)
+{
+	return json_object_get_string(json_object_object_get(object, key)) ?: "-";
+}
