@@ -7,6 +7,8 @@
  * Each takes the best of many short rounds, and the second alternates them, since the difference
  * is smaller than the noise between two runs.
  */
+#include "../tests/programs/seconds.h"
+
 #include <dlfcn.h>
 #include <err.h>
 #include <fcntl.h>
@@ -16,7 +18,6 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -25,36 +26,28 @@ enum {
 	OPENS = 100,
 };
 
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
 static double time_start(void)
 {
 	static char program[] = "/bin/true";
-	const double start = now();
+	const double start = seconds_now();
 	pid_t child;
 	int status;
 
 	if (posix_spawn(&child, program, NULL, NULL, (char *[]){ program, NULL }, environ) ||
 	    waitpid(child, &status, 0) < 0 || status)
 		errx(1, "cannot run %s", program);
-	return now() - start;
+	return seconds_now() - start;
 }
 
 /* An absolute path and a relative one, which takes a longer look. */
 static double time_opens(typeof(open) *open_file, typeof(close) *close_file)
 {
-	const double start = now();
+	const double start = seconds_now();
 
 	for (int i = 0; i < OPENS; i++)
 		if (close_file(open_file(i % 2 ? "/usr/bin/env" : "bin/env", O_RDONLY)) < 0)
 			err(1, "cannot open /usr/bin/env");
-	return now() - start;
+	return seconds_now() - start;
 }
 
 static double compare_opens(void)

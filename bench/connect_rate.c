@@ -9,6 +9,8 @@
  * Every connection has a new ID and a new QP on both sides; the PD, CQ and region are kept.
  * Both sides block for connection events. They poll for completions, or with -e block for them.
  */
+#include "../tests/programs/seconds.h"
+
 #include <err.h>
 #include <netdb.h>
 #include <rdma/rdma_cma.h>
@@ -17,7 +19,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #define MUST(condition)                                                                            \
@@ -43,26 +44,18 @@ struct endpoint {
 	char byte;
 };
 
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
 /* The first round also opens the device, so it is not counted. */
 static void measure(void (*round)(struct endpoint *, char), struct endpoint *end, double seconds)
 {
 	round(end, MORE);
-	const double start = now();
+	const double start = seconds_now();
 	double elapsed;
 	long count = 0;
 
 	do {
 		round(end, MORE);
 		count++;
-	} while ((elapsed = now() - start) < seconds);
+	} while ((elapsed = seconds_now() - start) < seconds);
 	round(end, LAST);
 	printf("%.0f connections/s\n", (double)count / elapsed);
 }

@@ -10,6 +10,8 @@
  *	socket_load hold HOST PORT COUNT          opens so many, prints "held", and sleeps
  *	socket_load write|sendfile HOST PORT SIZE sends SIZE bytes at a time, for half a second
  */
+#include "../tests/programs/seconds.h"
+
 #include <err.h>
 #include <netdb.h>
 #include <stdbool.h>
@@ -18,16 +20,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
-#include <time.h>
 #include <unistd.h>
-
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
 
 static const struct addrinfo *resolve(const char *host, const char *port)
 {
@@ -87,29 +80,29 @@ static int call(const struct addrinfo *address, bool echoes)
 
 static void connect_repeatedly(const struct addrinfo *address)
 {
-	const double start = now();
+	const double start = seconds_now();
 	double count = 0;
 
-	while (now() - start < 1) {
+	while (seconds_now() - start < 1) {
 		close(call(address, true));
 		count++;
 	}
-	printf("%.0f connections/s\n", count / (now() - start));
+	printf("%.0f connections/s\n", count / (seconds_now() - start));
 }
 
 static void ping_repeatedly(const struct addrinfo *address, size_t size)
 {
 	const int fd = call(address, false);
 	char *buffer = buffer_of(size);
-	const double start = now();
+	const double start = seconds_now();
 	double ways = 0;
 
-	while (now() - start < 0.5) {
+	while (seconds_now() - start < 0.5) {
 		if (write(fd, buffer, size) < 0 || recv(fd, buffer, size, MSG_WAITALL) <= 0)
 			err(1, "ping");
 		ways += 2;
 	}
-	printf("%.3f us\n", (now() - start) * 1e6 / ways);
+	printf("%.3f us\n", (seconds_now() - start) * 1e6 / ways);
 	free(buffer);
 }
 
@@ -121,9 +114,9 @@ static void send_repeatedly(const struct addrinfo *address, size_t size, bool fr
 
 	if (write(file, buffer, size) != (ssize_t)size)
 		err(1, "memfd");
-	const double start = now();
+	const double start = seconds_now();
 
-	while (now() - start < 0.5) {
+	while (seconds_now() - start < 0.5) {
 		const ssize_t sent = from_file ? sendfile(fd, file, &(off_t){ 0 }, size)
 		                               : write(fd, buffer, size);
 
@@ -133,7 +126,7 @@ static void send_repeatedly(const struct addrinfo *address, size_t size, bool fr
 	}
 	if (shutdown(fd, SHUT_WR) || read(fd, buffer, 1) != 0)
 		err(1, "shutdown");
-	printf("%.2f Gbit/s\n", total * 8e-9 / (now() - start));
+	printf("%.2f Gbit/s\n", total * 8e-9 / (seconds_now() - start));
 	free(buffer);
 }
 

@@ -4,26 +4,18 @@
  *	srp_rate TARGET SECONDS read|write BYTES DEPTH    at random places
  *	srp_rate TARGET SECONDS login
  */
+#include "../tests/programs/seconds.h"
 #include "libsrp/softband_srp.h"
 
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum {
 	DEPTH_MAX = 256,
 	REQUESTS_PER_CLOCK = 64,
 };
-
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
 
 static struct softband_srp *log_in(const char *target)
 {
@@ -50,11 +42,11 @@ static void measure_logins(const char *target, double seconds)
 	unsigned long count = 0;
 
 	softband_srp_close(log_in(target)); /* joins the fabric */
-	const double start = now();
+	const double start = seconds_now();
 
-	for (; now() - start < seconds; count++)
+	for (; seconds_now() - start < seconds; count++)
 		softband_srp_close(log_in(target));
-	printf("%.0f logins/s\n", (double)count / (now() - start));
+	printf("%.0f logins/s\n", (double)count / (seconds_now() - start));
 }
 
 static void submit(struct softband_srp *disk, struct softband_srp_request *request, uint64_t size)
@@ -79,7 +71,7 @@ static void measure_io(const char *target, double seconds, struct softband_srp_r
 	if (!buffers || !model.length || model.length > info.size)
 		errx(1, "no room for such requests");
 	memset(buffers, 0x5a, size);
-	const double start = now();
+	const double start = seconds_now();
 
 	for (int i = 0; i < depth; i++) {
 		requests[i] = model;
@@ -90,12 +82,12 @@ static void measure_io(const char *target, double seconds, struct softband_srp_r
 		for (int i = 0; i < ready; i++) {
 			check(disk, ended[i]->result);
 			if (++count % REQUESTS_PER_CLOCK == 0)
-				going = now() - start < seconds;
+				going = seconds_now() - start < seconds;
 			if (going)
 				submit(disk, ended[i], info.size);
 		}
 	}
-	printf("%.0f IOPS\n", (double)count / (now() - start));
+	printf("%.0f IOPS\n", (double)count / (seconds_now() - start));
 	softband_srp_close(disk);
 }
 

@@ -26,6 +26,8 @@
  */
 #pragma once
 
+#include "seconds.h"
+
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <sched.h>
@@ -100,14 +102,6 @@ struct scenario {
 	const char *name;
 	void (*run)(struct end *end);
 };
-
-static inline double seconds_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 /* Prints a line at once, for Process.wait_output. */
 static inline void say(const char *line)

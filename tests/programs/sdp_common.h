@@ -1,6 +1,8 @@
 /* What the socket tests share. They use only libc, and ask for SDP by its old address family. */
 #pragma once
 
+#include "seconds.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -44,14 +46,6 @@ static inline size_t random_size(uint64_t *state, unsigned bits)
 	const size_t limit = (size_t)1 << next_random(state) % (bits + 1);
 
 	return 1 + next_random(state) % limit;
-}
-
-static inline double seconds_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 static inline void set_option(int fd, int level, int name, int value)
