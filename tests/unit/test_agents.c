@@ -5,6 +5,7 @@
 #include "sm/agent.h"
 #include "sm/builtin.h"
 #include "sm/manager.h"
+#include "support/faults.h"
 #include "support/sim.h"
 #include "wire/performance.h"
 #include "wire/rmpp.h"
@@ -158,14 +159,9 @@ static void echo(struct party *server)
 
 static void add_rule(const struct rig *rig, enum fault_action action, double rate, uint64_t count)
 {
-	const struct fault_rule rule = { .action = action,
-		                         .from = NO_INDEX,
-		                         .to = NO_INDEX,
-		                         .count = count,
-		                         .seed = action,
-		                         .rate = rate };
-
-	assert_int_equal(faults_add(rig->fabric, &rule, NULL), 0);
+	fault_everywhere(rig->fabric,
+	                 (struct fault_rule){
+				 .action = action, .count = count, .seed = action, .rate = rate });
 }
 
 static void a_request_is_tried_until_its_retries_run_out(void **state)

@@ -1,6 +1,7 @@
 /* The connection manager as its consumers see it. */
 #include "link/fault.h"
 #include "support/cm_rig.h"
+#include "support/faults.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -26,14 +27,9 @@ static struct cm_request establish(struct cm_rig *rig)
 
 static void lose(struct cm_rig *rig, enum fault_kind kind, uint64_t count)
 {
-	const struct fault_rule rule = { .action = FAULT_DROP,
-		                         .kind = kind,
-		                         .from = NO_INDEX,
-		                         .to = NO_INDEX,
-		                         .count = count,
-		                         .rate = 1 };
-
-	assert_int_equal(faults_add(&rig->sim->fabric, &rule, NULL), 0);
+	fault_everywhere(&rig->sim->fabric,
+	                 (struct fault_rule){
+				 .action = FAULT_DROP, .kind = kind, .count = count, .rate = 1 });
 }
 
 static struct ibv_qp_attr attr_for(const struct end *end, enum ibv_qp_state state, int *mask)

@@ -3,6 +3,7 @@
 #include "fabric/settings.h"
 #include "hca/receive_queue.h"
 #include "link/fault.h"
+#include "support/faults.h"
 #include "support/ipoib_rig.h"
 
 #include <net/ethernet.h>
@@ -43,14 +44,8 @@ static void exchange(struct ipoib_rig *rig, uint32_t from, uint32_t to)
 static void add_fault(struct ipoib_rig *rig, enum fault_action action, enum fault_kind kind,
                       double rate)
 {
-	const struct fault_rule rule = { .action = action,
-		                         .kind = kind,
-		                         .from = NO_INDEX,
-		                         .to = NO_INDEX,
-		                         .count = FAULT_ALWAYS,
-		                         .rate = rate };
-
-	assert_int_equal(faults_add(&rig->sim->fabric, &rule, NULL), 0);
+	fault_everywhere(&rig->sim->fabric,
+	                 (struct fault_rule){ .action = action, .kind = kind, .rate = rate });
 }
 
 static size_t failures_noted(const struct ipoib_rig *rig)

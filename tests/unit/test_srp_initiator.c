@@ -3,6 +3,7 @@
 #include "link/power.h"
 #include "sm/builtin.h"
 #include "srp/volume.h"
+#include "support/faults.h"
 #include "support/srp_rig.h"
 
 #include <errno.h>
@@ -322,14 +323,8 @@ static void a_buffer_that_cannot_be_had_is_an_error(void **state UNUSED)
 
 static void add_fault(enum fault_action action, double rate, uint64_t seed)
 {
-	const struct fault_rule rule = { .action = action,
-		                         .from = NO_INDEX,
-		                         .to = NO_INDEX,
-		                         .count = FAULT_ALWAYS,
-		                         .seed = seed,
-		                         .rate = rate };
-
-	assert_int_equal(faults_add(&rig->sim->fabric, &rule, NULL), 0);
+	fault_everywhere(&rig->sim->fabric,
+	                 (struct fault_rule){ .action = action, .seed = seed, .rate = rate });
 }
 
 static void cause_mishap(uint64_t random)
