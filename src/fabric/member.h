@@ -189,6 +189,8 @@ struct condition {
 int member_wait(struct member *member, struct condition *condition, nsec_t deadline);
 /* The spinning alone. True if the condition holds. */
 bool member_spin(struct member *member, struct condition *condition);
+/* The same for threads that wait many at a time: it yields after every look, and serves no mail. */
+bool member_linger(struct member *member, struct condition *condition, nsec_t duration);
 /* For one who sleeps in its own way after spinning in vain. */
 void member_note_sleep(struct member *member, nsec_t duration);
 /* Call after making a condition hold that another thread may be waiting for. */

@@ -167,6 +167,20 @@ bool member_spin(struct member *member, struct condition *condition)
 	return held || condition->holds(condition);
 }
 
+bool member_linger(struct member *member, struct condition *condition, nsec_t duration)
+{
+	const nsec_t start = clock_now();
+
+	for (nsec_t now = start; !condition->holds(condition); now = clock_now()) {
+		if (now - start > duration || now < member->crowded_until)
+			return false;
+		yield(member, now);
+		if (unlikely(member->source))
+			source_poll(member, false);
+	}
+	return true;
+}
+
 static void abandon_sleep(void *argument)
 {
 	struct member *member = argument;

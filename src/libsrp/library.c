@@ -1,6 +1,7 @@
 /*
  * The library's calls. It has no thread for I/O: of the callers that wait, one polls for all, and
- * hands that on when its own wait is over.
+ * hands that on when its own wait is over. While the target answers promptly, a caller with a small
+ * request first stays awake and looks for itself, since waking it would cost more than the request.
  */
 #include "libsrp/softband_srp.h"
 
@@ -13,6 +14,12 @@
 #include <stdlib.h>
 
 #define DEFAULT_TIMEOUT (60 * SEC)
+#define PROMPT (200 * USEC)
+
+enum {
+	SMALL_MAX = 64 << 10,
+	SLOW_CALLS_MAX = 32, /* one hiccup slows the call of every thread */
+};
 
 /* One caller's wait. */
 struct wait {
@@ -28,6 +35,7 @@ struct softband_srp {
 	struct srp_work work;
 	struct member *member;
 	int extension_fd;
+	_Atomic uint32_t slow_calls; /* how many in a row have taken longer than PROMPT */
 	const struct wait *leader;
 	struct list followers;
 	struct list submitted, ended;
@@ -37,6 +45,7 @@ struct call {
 	struct volume_request request;
 	struct softband_srp *disk;
 	struct softband_srp_request *public;
+	struct condition has_ended;
 	bool ended;
 	struct list link;
 };
@@ -142,19 +151,43 @@ static struct volume_request request_of(enum volume_verb verb, const void *buffe
 		                        .done = call_done };
 }
 
+static bool look_for_end(struct condition *condition)
+{
+	const struct call *call = container_of(condition, struct call, has_ended);
+	struct softband_srp *disk = call->disk;
+
+	if (pthread_mutex_trylock(&disk->member->lock))
+		return false;
+	while (!call->ended && !disk->leader && poll_volume(&disk->work))
+		continue;
+	const bool ended = call->ended;
+
+	member_unlock(disk->member);
+	return ended;
+}
+
 static int perform(struct softband_srp *disk, struct volume_request request)
 {
-	struct call call = { .request = request };
+	struct call call = { .request = request, .disk = disk, .has_ended = { look_for_end } };
+	const nsec_t start = clock_now();
 
 	if (disk->member->forsaken)
 		return -EIO;
 	member_lock(disk->member);
 	const int result = volume_submit(&disk->volume, &call.request);
 
-	if (!result)
-		await(disk, &(struct wait){ .ended = &call.ended, .deadline = NEVER });
 	member_unlock(disk->member);
-	return result ? result : call.request.result;
+	if (result)
+		return result;
+	if (request.length > SMALL_MAX || disk->slow_calls >= SLOW_CALLS_MAX ||
+	    !member_linger(disk->member, &call.has_ended, PROMPT)) {
+		member_lock(disk->member);
+		await(disk, &(struct wait){ .ended = &call.ended, .deadline = NEVER });
+		member_unlock(disk->member);
+	}
+	disk->slow_calls =
+		clock_now() - start < PROMPT ? 0 : MIN(disk->slow_calls + 1, SLOW_CALLS_MAX);
+	return call.request.result;
 }
 
 int softband_srp_read(struct softband_srp *disk, void *buffer, size_t length, uint64_t offset)
