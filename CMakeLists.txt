@@ -103,7 +103,10 @@ endif()
 sources_of(sources src/preload)
 add_library(softband-preload SHARED ${sources})
 target_link_libraries(softband-preload ${below})
-target_link_options(softband-preload PRIVATE -Wl,-z,defs -Wl,-z,nodelete)
+# Its calls to itself must not go by way of a sanitizer's functions, which may call it back.
+target_link_options(softband-preload PRIVATE -Wl,-z,defs -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
+set_source_files_properties(src/preload/unwatched.c PROPERTIES
+                            COMPILE_OPTIONS "-fno-builtin;-fno-lto;-fno-plt")
 
 sources_of(sources src/negotiate)
 add_library(softband-negotiate SHARED ${sources})

@@ -13,7 +13,7 @@ from soak import Soak
 
 TSAN_BUILD = BUILD / "tsan"
 # A forked child joins the fabric anew, and so starts a thread.
-OPTIONS = "log_path=race atexit_sleep_ms=0 die_after_fork=0 exitcode=0"
+OPTIONS = "atexit_sleep_ms=0 die_after_fork=0 exitcode=0"
 EXCHANGES = 600
 
 
@@ -22,7 +22,7 @@ class RaceTest(FabricTest):
         if not (TSAN_BUILD / "softband").exists():
             lacking(f"a build in {TSAN_BUILD}")
         self.fabric.env["PATH"] = f"{staged_build(TSAN_BUILD)}:{SYSTEM_PATH}"
-        self.fabric.env["TSAN_OPTIONS"] = OPTIONS.replace("=race", f"={self.fabric.folder}/race")
+        self.fabric.env["TSAN_OPTIONS"] = f"{OPTIONS} log_path={self.fabric.folder}/race"
 
     def reports(self) -> str:
         return "".join(path.read_text() for path in self.fabric.folder.glob("race.*"))
@@ -77,8 +77,8 @@ class Clean(RaceTest):
 
 
 class Planted(RaceTest):
-    def test_a_race_is_reported(self) -> None:
-        self.fabric.run_on("n1", "sanitized", "race")
-        self.assertRegex(self.reports(), "SUMMARY: ThreadSanitizer: data race .* in scribble")
+    def test_a_race_with_the_products_code_is_reported(self) -> None:
+        self.fabric.run_on("n1", "sanitized", "early-reuse")
+        self.assertRegex(self.reports(), "(?s)ThreadSanitizer: data race.* qp_post_send ")
         preload = TSAN_BUILD / "libsoftband-preload.so"
         self.assertIn(b"__tsan_write8", preload.read_bytes())

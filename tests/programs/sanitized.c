@@ -1,6 +1,7 @@
 /*
- * sanitized [overflow|race]: a tidy program for sanitizers to watch. Its threads talk through the
- * RDMA CM, verbs and SDP, and it frees all that it makes. The words plant a mistake of its own.
+ * sanitized [overflow|race|early-reuse]: a tidy program for sanitizers to watch. Its threads talk
+ * through the RDMA CM, verbs and SDP, and it frees all that it makes. The words plant a mistake of
+ * its own.
  */
 #include "cm_common.h"
 
@@ -21,6 +22,11 @@ struct side {
 	struct ibv_mr *mr;
 };
 
+static void expect_message(const struct side *side)
+{
+	CHECK(!rdma_post_recv(side->id, NULL, side->buffer + SIZE, SIZE, side->mr));
+}
+
 static void trade(const struct side *side, unsigned round)
 {
 	const size_t size = 1 + round * round % SIZE;
@@ -28,15 +34,15 @@ static void trade(const struct side *side, unsigned round)
 	struct ibv_wc completion;
 
 	pattern_fill(out, size, round);
-	CHECK(!rdma_post_recv(side->id, NULL, in, SIZE, side->mr));
 	CHECK(!rdma_post_send(side->id, NULL, out, size, side->mr, IBV_SEND_SIGNALED));
 	CHECK(rdma_get_send_comp(side->id, &completion) == 1 && !completion.status);
 	CHECK(rdma_get_recv_comp(side->id, &completion) == 1 && !completion.status);
 	pattern_check(in, size, round);
+	expect_message(side);
 	pattern_fill(out, size, round + 1);
 	CHECK_EQ(write(side->socket, out, size), size);
-	CHECK_EQ(recv(side->socket, in, size, MSG_WAITALL), size);
-	pattern_check(in, size, round + 1);
+	CHECK_EQ(recv(side->socket, out, size, MSG_WAITALL), size);
+	pattern_check(out, size, round + 1);
 }
 
 static void *talk(void *side)
@@ -98,7 +104,10 @@ static void make_mistake(const char *mistake, const struct side *side)
 		return;
 	}
 	CHECK(!pthread_create(&thread, NULL, scribble, side->buffer));
-	scribble(side->buffer);
+	if (strcmp(mistake, "race") == 0)
+		scribble(side->buffer);
+	else
+		CHECK(!rdma_post_send(side->id, NULL, side->buffer, SIZE, side->mr, 0));
 	CHECK(!pthread_join(thread, NULL));
 }
 
@@ -115,6 +124,9 @@ int main(int argc, char **argv)
 	for (struct side *side = sides; side < sides + SIDES; side++) {
 		side->buffer = malloc(2 * SIZE);
 		CHECK(side->mr = rdma_reg_msgs(side->id, side->buffer, 2 * SIZE));
+		expect_message(side);
+	}
+	for (struct side *side = sides; side < sides + SIDES; side++) {
 		CHECK(!pthread_create(&side->thread, NULL, talk, side));
 	}
 	for (struct side *side = sides; side < sides + SIDES; side++)
