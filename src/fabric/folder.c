@@ -42,6 +42,24 @@ struct sockaddr_un folder_socket_address(int folder, const char *name)
 	return address;
 }
 
+static int refuse_foreign(int code, const char *path, const struct stat *status, struct error *err)
+{
+	return fail(err, code, "%s belongs to user %u; set " ENV_DIR " to a folder of your own",
+	            path, status->st_uid);
+}
+
+static int explain_unopened(int code, int parent, const char *name, const char *path,
+                            struct error *err)
+{
+	struct stat status;
+
+	if ((code == EACCES || code == ENOTDIR || code == ELOOP) &&
+	    sys(newfstatat, parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+	    status.st_uid != (uid_t)sys(geteuid))
+		return refuse_foreign(code, path, &status, err);
+	return fail(err, code, "cannot open the folder %s: %s", path, strerror(code));
+}
+
 static int open_directory(int parent, const char *name, const char *path, bool create, int flags,
                           struct error *err)
 {
@@ -51,7 +69,7 @@ static int open_directory(int parent, const char *name, const char *path, bool c
 		if (fd >= 0)
 			return fd;
 		if (fd != -ENOENT || !create)
-			return fail(err, -fd, "cannot open the folder %s: %s", path, strerror(-fd));
+			return explain_unopened(-fd, parent, name, path, err);
 		const int made = (int)sys(mkdirat, parent, name, 0700);
 
 		/* An ending fabric may remove its folder again at once, but a broken link stays. */
@@ -71,13 +89,12 @@ static int check_private(int fd, const char *path, struct error *err)
 	if (result < 0)
 		return fail(err, -result, "cannot examine %s: %s", path, strerror(-result));
 	if (status.st_uid != (uid_t)sys(geteuid))
-		return fail(err, EPERM,
-		            "%s belongs to user %u; set " ENV_DIR " to a folder of your own", path,
-		            status.st_uid);
+		return refuse_foreign(EPERM, path, &status, err);
 	if (status.st_mode & (S_IRWXG | S_IRWXO))
 		return fail(err, EPERM,
-		            "%s is open to other users (mode %03o); it must have mode 700", path,
-		            status.st_mode & ACCESSPERMS);
+		            "%s is open to other users (mode %03o), and must have mode 700; remove "
+		            "it, or set " ENV_DIR " to a folder of your own",
+		            path, status.st_mode & ACCESSPERMS);
 	return 0;
 }
 
