@@ -84,7 +84,7 @@ static const struct command COMMANDS[] = {
 	  "  Default=0x7fff, ipoib : ALL=limited, n1=full ;\n" },
 	{ "wait", cmd_wait, "return once something listens on a host's port",
 	  "softband wait HOST:PORT [--timeout SECONDS]",
-	  "Waits for the fabric, and then for an RDMA or TCP listener. Gives up after 30 seconds.\n" },
+	  "Waits for the fabric, then for an RDMA, SDP or TCP listener. Gives up after 30 seconds.\n" },
 	{ "capture", cmd_capture, "record the fabric's packets for Wireshark",
 	  "softband capture start FILE" OR "softband capture stop", "" },
 	{ "fault", cmd_fault, "lose packets, fail verbs, pull cables or cut the power",

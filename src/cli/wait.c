@@ -37,7 +37,7 @@ static bool parse_endpoint(const char *text, struct endpoint *endpoint)
 static bool listens(const struct fabric *fabric, uint32_t host, uint16_t port)
 {
 	static const enum cma_space SPACES[] = { CMA_SPACE_TCP, CMA_SPACE_UDP, CMA_SPACE_IB,
-		                                 CMA_SPACE_IPOIB };
+		                                 CMA_SPACE_IPOIB, CMA_SPACE_SDP };
 
 	for (size_t i = 0; i < ARRAY_SIZE(SPACES); i++)
 		if (cm_is_listening(fabric, host, cma_service_id(SPACES[i], port)))
