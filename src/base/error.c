@@ -1,7 +1,19 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+
+/* Almost any step can run out of descriptors, and the cure is always the same. */
+static void add_cure(struct error *err)
+{
+	const char *cause = strerror(EMFILE);
+	const size_t length = strlen(err->text), tail = strlen(cause);
+
+	if (length >= tail && strcmp(err->text + length - tail, cause) == 0)
+		snprintf(err->text + length, sizeof(err->text) - length, "; raise ulimit -n");
+}
 
 void error_set(struct error *err, const char *format, ...)
 {
@@ -12,4 +24,5 @@ void error_set(struct error *err, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(err->text, sizeof(err->text), format, arguments);
 	va_end(arguments);
+	add_cure(err);
 }

@@ -1,6 +1,7 @@
 #include "fabric/bell.h"
 
 #include "base/sys.h"
+#include "fabric/journal.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -103,6 +104,11 @@ static int descriptor_of(struct bells *bells, uint32_t name)
 		shut_all(bells);
 		fd = open_fifo(bells->fabric, name, O_NONBLOCK, false);
 	}
+	if (fd == -EMFILE)
+		journal_note(bells->fabric, NO_INDEX, "no_descriptor",
+		             "%.16s could not wake a peer, because it has run out of descriptors. "
+		             "Raise its ulimit -n.",
+		             program_invocation_short_name);
 	if (fd >= 0)
 		*bell = (struct open_bell){ name, fd_keep(fd) };
 	return fd < 0 ? fd : bell->fd;

@@ -1,6 +1,8 @@
 /* A pool for each power of two. A large block has memory only while it is in use. */
 #include "fabric/block.h"
 
+#include "fabric/room.h"
+
 #include <string.h>
 #include <unistd.h>
 
@@ -58,7 +60,7 @@ offset_t block_allocate_unzeroed(const struct fabric *fabric, uint64_t size, han
 	const offset_t block = data_of(fabric, record, rank);
 
 	fabric->segment.base[block - 1] = (uint8_t)rank;
-	if (large && segment_commit(&fabric->segment, block, size)) {
+	if (large && room_commit(fabric, block, size)) {
 		pool_release(fabric, POOL_BLOCKS + rank, record);
 		return 0;
 	}

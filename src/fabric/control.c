@@ -2,6 +2,7 @@
 
 #include "base/sys.h"
 #include "fabric/folder.h"
+#include "fabric/room.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -98,7 +99,9 @@ int control_join(int folder, handle_t *member, uint32_t host, struct error *err)
 	if (result < 0)
 		result = explain(result, err);
 	else if (!*member)
-		result = fail(err, EUSERS, "fabric '%s' has no room for another process",
+		result = fail(err, EUSERS,
+		              "fabric '%s' has no room for another process, in its shared memory "
+		              "or in its table; end one, " ROOM_CURE,
 		              folder_fabric_name());
 	return unless_failed(fd, result);
 }

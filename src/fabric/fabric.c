@@ -3,6 +3,7 @@
 #include "base/sys.h"
 #include "fabric/journal.h"
 #include "fabric/member.h"
+#include "fabric/room.h"
 
 #include <string.h>
 #include <strings.h>
@@ -79,13 +80,11 @@ int fabric_size(struct fabric *fabric, uint32_t nodes, uint32_t ports, uint32_t 
 {
 	struct fabric_root *root = fabric->root;
 
-	root->nodes = segment_allocate(&fabric->segment, (uint64_t)nodes * sizeof(struct node));
-	root->ports = segment_allocate(&fabric->segment, (uint64_t)ports * sizeof(struct port));
-	root->hosts = segment_allocate(&fabric->segment, (uint64_t)hosts * sizeof(struct host));
+	root->nodes = room_allocate(fabric, (uint64_t)nodes * sizeof(struct node));
+	root->ports = room_allocate(fabric, (uint64_t)ports * sizeof(struct port));
+	root->hosts = room_allocate(fabric, (uint64_t)hosts * sizeof(struct host));
 	if (!root->nodes || !root->ports || !root->hosts)
-		return fail(err, ENOSPC,
-		            "no room for the fabric in shared memory; enlarge /dev/shm or set "
-		            "SOFTBAND_DIR");
+		return fail(err, ENOSPC, "no room for the fabric in shared memory; " ROOM_CURE);
 	root->node_count = nodes;
 	root->port_count = ports;
 	root->host_count = hosts;
@@ -98,7 +97,7 @@ void *fabric_provide(const struct fabric *fabric, _Atomic offset_t *slot, size_t
 	offset_t at = *slot;
 
 	if (!at) {
-		const offset_t made = segment_allocate(&fabric->segment, size);
+		const offset_t made = room_allocate(fabric, size);
 
 		if (!made)
 			return NULL;

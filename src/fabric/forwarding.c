@@ -1,5 +1,7 @@
 #include "fabric/forwarding.h"
 
+#include "fabric/room.h"
+
 enum {
 	LINEAR_SIZE = UNICAST_LID_MAX + 1,
 	LINEAR_STEP = 4096,
@@ -21,7 +23,7 @@ uint8_t *switch_linear_table(const struct fabric *fabric, struct node *node, uin
 
 	if (had >= wanted)
 		return table;
-	if (segment_commit(segment, node->forwarding + had, wanted - had))
+	if (room_commit(fabric, node->forwarding + had, wanted - had))
 		return NULL;
 	memset(table + had, NO_ROUTE, wanted - had);
 	while (had < wanted && !atomic_compare_exchange_strong(&node->lid_capacity, &had, wanted))

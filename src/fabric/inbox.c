@@ -5,6 +5,8 @@
  */
 #include "fabric/inbox.h"
 
+#include "fabric/room.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,8 +49,7 @@ bool inbox_provide(const struct fabric *fabric, struct member_record *record)
 {
 	if (record->inbox.slots)
 		return true;
-	const offset_t slots =
-		segment_allocate(&fabric->segment, INBOX_SLOTS * sizeof(struct letter));
+	const offset_t slots = room_allocate(fabric, INBOX_SLOTS * sizeof(struct letter));
 
 	if (slots)
 		ring_init(&record->inbox, slots, INBOX_SLOTS, sizeof(struct letter));

@@ -5,6 +5,7 @@
 #include "fabric/journal.h"
 
 #include "base/sys.h"
+#include "fabric/room.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -49,7 +50,8 @@ struct journal *journal_create(int folder, struct error *err)
 	if (result == 0)
 		return map_journal(fd, err);
 	sys_close(fd);
-	error_set(err, "cannot create the fabric's journal: %s", strerror(-result));
+	error_set(err, "cannot create the fabric's journal: %s%s", strerror(-result),
+	          result == -ENOSPC ? "; " ROOM_CURE : "");
 	return NULL;
 }
 

@@ -102,8 +102,11 @@ int member_open(struct member *member, const struct fabric *fabric, handle_t han
 	introduce(record);
 	member->outbox = outbox_open(member);
 	member->bells = bells_open(fabric);
-	if (member->doorbell >= 0 && member->outbox && member->bells)
+	if (member->doorbell >= 0 && member->outbox && member->bells) {
+		/* With one bell open, a program that uses up its descriptors can still ring any. */
+		bell_take(member->bells, POOL_MEMBER, handle, NULL, 0);
 		return 0;
+	}
 	const int code = member->doorbell < 0 ? -member->doorbell : ENOMEM;
 
 	member_close(member);

@@ -1,5 +1,7 @@
 #include "fabric/pool.h"
 
+#include "fabric/room.h"
+
 enum {
 	/* A smaller pool is searched from its start, which keeps the same few records warm. */
 	SMALL_POOL = 64,
@@ -49,9 +51,8 @@ static bool grow(const struct fabric *fabric, struct pool *pool, uint32_t count,
 	if (!pool->chunks[chunk])
 		atomic_compare_exchange_strong(&pool->chunks[chunk], &none,
 		                               segment_reserve(&fabric->segment, stride << chunk));
-	if (!pool->chunks[chunk] ||
-	    segment_commit(&fabric->segment, pool->chunks[chunk] + used * stride,
-	                   (more - 1) * stride + committed))
+	if (!pool->chunks[chunk] || room_commit(fabric, pool->chunks[chunk] + used * stride,
+	                                        (more - 1) * stride + committed))
 		return false;
 	atomic_compare_exchange_strong(&pool->count, &count, count + more);
 	return true;

@@ -3,6 +3,7 @@
 #include "base/memcheck.h"
 #include "base/sys.h"
 #include "build_id.h"
+#include "fabric/room.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -43,7 +44,7 @@ int segment_create(struct segment *segment, int fd, size_t root_size, struct err
 	result = segment_commit(segment, 0, root_size);
 	if (result) {
 		segment_close(segment);
-		return fail(err, -result, "cannot make the fabric's shared segment: %s",
+		return fail(err, -result, "cannot make the fabric's shared segment: %s; " ROOM_CURE,
 		            strerror(-result));
 	}
 	struct segment_header *header = header_of(segment);

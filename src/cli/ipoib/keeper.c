@@ -35,8 +35,7 @@ enum watched {
 	WATCH_SUPERVISOR,
 	WATCH_LISTENER,
 	WATCH_PROGRAM, /* any one program: while it lives, no other matters */
-	WATCH_CALLERS,
-	WATCH_DRIVERS = WATCH_CALLERS + CALLERS_MAX,
+	WATCH_CALLERS, /* as many as there is room for */
 };
 
 struct guest {
@@ -57,7 +56,7 @@ struct keeper {
 	int user_namespace;
 	struct guest *guests; /* by host */
 	struct caller callers[CALLERS_MAX];
-	uint32_t caller_count, serial;
+	uint32_t caller_count, caller_room, serial;
 	/* A socket to each running driver comes last, in no order. */
 	struct pollfd *watched;
 	uint32_t *driver_hosts, driver_count;
@@ -66,7 +65,7 @@ struct keeper {
 
 static struct pollfd *driver_sockets(const struct keeper *keeper)
 {
-	return keeper->watched + WATCH_DRIVERS;
+	return keeper->watched + WATCH_CALLERS + keeper->caller_room;
 }
 
 static _Noreturn void become_driver(const struct keeper *keeper, uint32_t host, int socket)
@@ -132,7 +131,7 @@ static void answer(struct keeper *keeper, uint32_t host, const struct keeper_mes
 		                               keeper->guests[host].network };
 	const bool ready = message->verb == KEEPER_READY;
 
-	for (size_t i = 0; i < CALLERS_MAX; i++) {
+	for (size_t i = 0; i < keeper->caller_room; i++) {
 		struct caller *caller = &keeper->callers[i];
 
 		if (!caller->serial || caller->host != host ||
@@ -292,8 +291,8 @@ static bool take_turn(struct keeper *keeper)
 	const nsec_t now = clock_now();
 	const struct timespec pause = clock_timespec(MAX(keeper->end_at, now) - now);
 
-	watched[WATCH_LISTENER].events = keeper->caller_count < CALLERS_MAX ? POLLIN : 0;
-	if (ppoll(watched, WATCH_DRIVERS + keeper->driver_count,
+	watched[WATCH_LISTENER].events = keeper->caller_count < keeper->caller_room ? POLLIN : 0;
+	if (ppoll(watched, WATCH_CALLERS + keeper->caller_room + keeper->driver_count,
 	          keeper->end_at == NEVER ? NULL : &pause, NULL) < 0)
 		return errno == EINTR;
 	if (watched[WATCH_SUPERVISOR].revents)
@@ -301,7 +300,7 @@ static bool take_turn(struct keeper *keeper)
 	for (uint32_t slot = keeper->driver_count; slot-- > 0;)
 		if (driver_sockets(keeper)[slot].revents)
 			hear_driver(keeper, slot);
-	for (size_t slot = 0; slot < CALLERS_MAX; slot++)
+	for (size_t slot = 0; slot < keeper->caller_room; slot++)
 		if (watched[WATCH_CALLERS + slot].revents)
 			hear_caller(keeper, slot);
 	if (watched[WATCH_LISTENER].revents)
@@ -330,7 +329,7 @@ static int open_sockets(struct keeper *keeper, int folder, struct error *err)
 {
 	struct pollfd *watched = keeper->watched;
 
-	for (size_t i = 0; i < WATCH_DRIVERS; i++)
+	for (size_t i = 0; i < WATCH_CALLERS + keeper->caller_room; i++)
 		watched[i] = (struct pollfd){ -1, POLLIN, 0 };
 	unlinkat(folder, KEEPER_SOCKET, 0);
 	watched[WATCH_SUPERVISOR].fd = control_connect(folder);
@@ -349,9 +348,11 @@ static int start(struct keeper *keeper, struct error *err)
 		return result;
 	const uint32_t hosts = keeper->fabric.root->host_count;
 
+	/* poll takes no more entries than the process may have descriptors, even unused ones. */
+	keeper->caller_room = MIN(CALLERS_MAX, (uint32_t)getdtablesize() / 8 + 1);
 	keeper->guests = calloc(hosts, sizeof(*keeper->guests));
 	keeper->driver_hosts = calloc(hosts, sizeof(*keeper->driver_hosts));
-	keeper->watched = calloc(WATCH_DRIVERS + hosts, sizeof(*keeper->watched));
+	keeper->watched = calloc(WATCH_CALLERS + CALLERS_MAX + hosts, sizeof(*keeper->watched));
 	if (!keeper->guests || !keeper->driver_hosts || !keeper->watched)
 		return fail(err, ENOMEM, "out of memory");
 	keeper->user_namespace = namespace_gain_rights(err);

@@ -2,6 +2,7 @@
 
 #include "base/sys.h"
 #include "fabric/address.h"
+#include "fabric/room.h"
 
 #include <arpa/inet.h>
 #include <linux/capability.h>
@@ -144,7 +145,8 @@ int namespace_write_files(int folder, const struct fabric *fabric, struct error 
 {
 	if (!write_file(folder, KEEPER_HOSTS_FILE, fabric, write_hosts) ||
 	    !write_file(folder, KEEPER_GAI_FILE, fabric, write_preference))
-		return fail(err, errno, "cannot write the fabric's hosts file: %m");
+		return fail(err, errno, "cannot write the fabric's hosts file: %m%s",
+		            errno == ENOSPC ? "; " ROOM_CURE : "");
 	return 0;
 }
 

@@ -24,6 +24,8 @@ int tun_open(struct error *err)
 
 	if (fd >= 0)
 		return fd;
+	if (fd == -EMFILE)
+		return fail(err, EMFILE, "cannot open " TUN_PATH ": %s", strerror(EMFILE));
 	return fail(
 		err, -fd, "--ipoib needs a TUN device, but " TUN_PATH ": %s. %s", strerror(-fd),
 		fd == -EACCES
