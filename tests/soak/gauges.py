@@ -10,6 +10,7 @@ from crew import STEADY_HOSTS, Crew, Failure
 # By unit: what caches and pools may still add, as they reach a new high-water mark.
 # A process keeps up to 61 of its peers' bells open.
 SLACK = {"descriptors": 16, "bells": 64, "mappings": 32, "KiB": 2048, "files": 32, "objects": 16}
+SEGMENT_SLACK = 8192  # KiB: its pools keep the most that was ever in use at once
 
 Gauge = tuple[str, str]  # whose, and the unit
 
@@ -77,7 +78,7 @@ class Gauges:
         grown = []
         for name, unit in self.readings:
             early, late = self.levels((name, unit))
-            if late > early + SLACK[unit]:
+            if late > early + (SEGMENT_SLACK if name == "segment" else SLACK[unit]):
                 grown.append(f"{name} from {early} to {late} {unit}")
         if grown:
             raise Failure(f"growth: {', '.join(grown)}")

@@ -100,9 +100,10 @@ class Storm:
 
     def _stop_worker(self) -> None:
         worker = self.random.choice(self.crew.workers)
-        if process := worker.process:
+        if worker.process:
+            pid = worker.process.pid
             self._note("stop", worker.name)
-            self._amid_traffic([worker], lambda: self._signal(process.pid, signal.SIGSTOP))
+            self._amid_traffic([worker], lambda: self._signal(pid, signal.SIGSTOP))
 
     def _signal_driver(self) -> None:
         host = self.random.choice(HOSTS)
