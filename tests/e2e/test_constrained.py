@@ -15,7 +15,8 @@ await() { until softband wait n2:$1 --timeout 20ms 2>/dev/null; do kill -0 $! ||
 JOBS = {
     "cm": """softband capture start cm.pcap; ping="$TOOL rping -V -C 20 -S 50000"
         on n2 $ping -s & await 7174; on n1 $ping -c -a n2; wait $!; softband capture stop""",
-    "sdp": "on n2 sdp_stream receive $PORT 1 & await $PORT; on n1 sdp_stream send n2 $PORT 8 1; wait $!",
+    "sdp": """on n2 sdp_stream receive $PORT 1 & await $PORT
+        on n1 sdp_stream send n2 $PORT 8 1; wait $!""",
     "ipoib": """on n2 --ipoib ip_traffic serve $PORT & await $PORT
         on n1 --ipoib ip_traffic stream n2 $PORT 1000000""",
     "srp": """truncate -s 8M disk; $LIMIT softband srp serve --host n2 disk & await 5555
@@ -27,7 +28,7 @@ SUCCESS = {
     "ipoib": "1000000 bytes arrived",
     "srp": "1 login",
 }
-FILL = 'cat /dev/zero >"$SOFTBAND_DIR/filler" 2>/dev/null || truncate -s -{}K "$SOFTBAND_DIR/filler"'
+FILL = 'cat /dev/zero >"$SOFTBAND_DIR/fill" 2>/dev/null || truncate -s -{}K "$SOFTBAND_DIR/fill"'
 
 
 def with_small_shm(size: str) -> list[Word]:
@@ -36,12 +37,14 @@ def with_small_shm(size: str) -> list[Word]:
 
 
 class ConstrainedTest(FabricTest):
-    def run_job(self, job: str, launcher: Sequence[Word] = (), first: str = ":", **env: str) -> Process:
+    def run_job(
+        self, job: str, launcher: Sequence[Word] = (), first: str = ":", **env: str
+    ) -> Process:
         """On a fabric of its own. Its standard error ends with what `why` says."""
         require("rping")
         script = f"{PRELUDE} softband up; trap 'softband why >&2' EXIT; {first}; {JOBS[job]}"
         env |= {"PORT": str(free_port()), "SOFTBAND_FABRIC": f"job{len(self.fabric.processes)}"}
-        return self.fabric.execute("sh", "-ec", script, launcher=launcher, env=env, status=None, timeout=90)
+        return self.fabric.start("sh", "-ec", script, launcher=launcher, env=env).finish(None, 90)
 
     def assert_works(self, job: str, launcher: Sequence[Word] = (), **env: str) -> None:
         run = self.run_job(job, launcher, **env)
@@ -67,7 +70,8 @@ class Small(ConstrainedTest):
 
 class TooSmall(ConstrainedTest):
     def assert_explained(self, run: Process, cure: str) -> None:
-        self.assertNotIn(run.returncode, (0, 128 + signal.SIGBUS, 128 + signal.SIGSEGV), run.describe())
+        crashes = (128 + signal.SIGBUS, 128 + signal.SIGSEGV)
+        self.assertNotIn(run.returncode, (0, *crashes), run.describe())
         self.assertRegex(" ".join(run.stderr.split()), re.compile(cure, re.IGNORECASE))
 
     def test_no_room_for_a_fabric(self) -> None:

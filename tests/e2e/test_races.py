@@ -69,7 +69,7 @@ class Clean(RaceTest):
         self.fabric.execute("srp_library", "n2")
 
     def test_a_round_of_the_soak_with_a_capture(self) -> None:
-        """Faults and timers give the helper threads work, and the supervisor has a second thread."""
+        """Faults give the helper threads work, and a capture does the supervisor's."""
         soak = Soak(self.fabric, seed=1, workloads=("rc", "sdp", "srp"))
         self.fabric.capture_start("/dev/null")
         soak.run_round()

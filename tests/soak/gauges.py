@@ -92,4 +92,4 @@ class Gauges:
 
         worst = [max((g for g in self.readings if g[1] == unit), key=rise) for unit in SLACK]
         shown = dict.fromkeys([("segment", "KiB"), ("supervisor", "KiB"), *worst])
-        return ["{}: {} {unit} early, {} late".format(g[0], *self.levels(g), unit=g[1]) for g in shown]
+        return ["{0}: {2} {1} early, {3} late".format(*g, *self.levels(g)) for g in shown]
