@@ -6,12 +6,15 @@
 #include <stdint.h>
 #include <sys/param.h> /* MIN, MAX */
 
-#define likely(x) __builtin_expect(!!(x), 1)
-#define unlikely(x) __builtin_expect(!!(x), 0)
+/* At the default odds of nine to one, a path of forty checks is taken for cold, and built small. */
+#define likely(x) __builtin_expect_with_probability(!!(x), 1, 0.99)
+#define unlikely(x) __builtin_expect_with_probability(!!(x), 0, 0.99)
 #define PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define UNUSED __attribute__((unused))
-#define COLD __attribute__((cold, noinline))
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+#define COLD __attribute__((cold, noinline))
+#define NEVER_INLINE __attribute__((noinline))
+#define HOT_PATH __attribute__((hot, flatten)) /* inlines all it calls, but for the two above */
 #define CACHE_LINE 64
 #define CACHE_ALIGNED _Alignas(CACHE_LINE)
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

@@ -2,9 +2,10 @@
 
 #include "fabric/member.h"
 
-/* A running writer fills a slot in far fewer looks than this. */
 enum {
-	PATIENCE = 2000
+	/* A running writer fills a slot in far fewer looks than this. */
+	PATIENCE = 2000,
+	SLOTS_AHEAD = 3,
 };
 
 void ring_init(struct ring *ring, offset_t slots, uint32_t count, uint32_t slot_size)
@@ -53,12 +54,12 @@ bool ring_claim(const struct fabric *fabric, struct ring *ring, handle_t writer,
 			skip ? ring_state(position, writer_of(old), RING_ABANDONED)
 			     : ring_state(position, handle_index(writer), RING_CLAIMED);
 
-		if (!atomic_compare_exchange_strong(&slot->state, &old, state))
+		if (unlikely(!atomic_compare_exchange_strong(&slot->state, &old, state)))
 			continue;
 		atomic_store_explicit(&ring->tail, ++position, memory_order_relaxed);
 		if (likely(!skip)) {
 			/* Beyond the slot that a waiting reader is about to look at. */
-			__builtin_prefetch(ring_slot(fabric, ring, position + 1), 1);
+			__builtin_prefetch(ring_slot(fabric, ring, position + SLOTS_AHEAD), 1);
 			*claim = (struct ring_claim){ slot, state };
 			return true;
 		}

@@ -96,7 +96,7 @@ static void write_token(struct hca *hca, const struct cq_record *cq, uint32_t ar
 	channel->tokens_written++;
 }
 
-void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited)
+NEVER_INLINE void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited)
 {
 	uint32_t arm = cq->arm;
 

@@ -15,8 +15,8 @@ enum {
 	RETRY_FOR_EVER = 7
 };
 
-void requester_explain_keys(struct qp *qp, const struct send_request *request,
-                            const struct extents *extents, unsigned access)
+COLD void requester_explain_keys(struct qp *qp, const struct send_request *request,
+                                 const struct extents *extents, unsigned access)
 {
 	const struct domain domain = { qp->hca->member->handle, qp->shared->pd };
 
@@ -25,7 +25,7 @@ void requester_explain_keys(struct qp *qp, const struct send_request *request,
 	        name_access_fault(qp->hca->fabric, domain, &extents->refused, access).text);
 }
 
-void requester_explain_pages(struct qp *qp, const struct send_request *request)
+COLD void requester_explain_pages(struct qp *qp, const struct send_request *request)
 {
 	explain(&qp->why, "Map the memory, with the rights that the request needs.",
 	        "posted %s, but its on-demand region has no usable page there",

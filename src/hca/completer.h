@@ -55,7 +55,7 @@ static inline bool request_resolve(struct qp *qp, const struct send_request *req
 	if (likely(extents_resolve(qp->hca->fabric, domain,
 	                           (struct stretch){ request->list, offset, length }, access,
 	                           extents))) {
-		if (extents_page_in(extents, access))
+		if (likely(extents_page_in(extents, access)))
 			return true;
 		requester_explain_pages(qp, request);
 	} else {

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/lock.h"
+#include "hca/moderation.h"
 #include "hca/region.h"
 
 enum {
@@ -84,6 +85,7 @@ struct cq {
 	struct event_sink *sink;
 	struct lock lock; /* the reader's */
 	_Atomic uint32_t empty_polls;
+	struct moderation moderation;
 	/* Under the member's lock */
 	uint32_t users, last_event;
 	struct list link;

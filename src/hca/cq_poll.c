@@ -132,6 +132,8 @@ static int take(struct cq *cq, int room, struct ibv_wc *completions)
 		if (entry->carriage != CARRIES_NOTHING)
 			land(cq, entry);
 		describe(qp, entry, &completions[count++]);
+		if (is_receive(entry))
+			moderation_count(&cq->moderation, qp);
 		atomic_store_explicit(is_receive(entry) ? &qp->receives_polled : &qp->sends_polled,
 		                      entry->sequence + 1, memory_order_release);
 	}
@@ -165,16 +167,22 @@ static int use_idle_poll(struct cq *cq, int room, struct ibv_wc *completions)
 	return cq_take(cq, room, completions);
 }
 
+static void let_entries_gather(const struct cq *cq)
+{
+	while (clock_now() < cq->moderation.not_before)
+		cpu_relax();
+}
+
 int cq_poll(struct cq *cq, int room, struct ibv_wc *completions)
 {
 	if (unlikely(cq->hca->member->forsaken))
 		return -EIO;
-	if (!ring_has_news(cq->hca->fabric, &cq->shared->ring))
-		return use_idle_poll(cq, room, completions);
-	lock_acquire(&cq->lock);
-	const int count = take(cq, room, completions);
+	if (unlikely(cq->moderation.not_before))
+		let_entries_gather(cq);
+	const int count = cq_take(cq, room, completions);
 
-	lock_release(&cq->lock);
+	if (count < room && unlikely(moderation_wants_review(&cq->moderation)))
+		moderation_review(&cq->moderation, cq->hca->fabric, clock_now());
 	if (!count)
 		return room > 0 ? use_idle_poll(cq, room, completions) : 0;
 	atomic_store_explicit(&cq->empty_polls, 0, memory_order_relaxed);

@@ -45,7 +45,8 @@ void cq_push(struct hca *hca, struct cq_record *cq, const struct completion *ent
 {
 	struct ring_claim claim;
 
-	while (claim_entry(hca, cq, &claim) && !publish(hca, cq, &claim, entry, solicited))
+	while (likely(claim_entry(hca, cq, &claim)) &&
+	       unlikely(!publish(hca, cq, &claim, entry, solicited)))
 		continue;
 }
 
@@ -115,8 +116,9 @@ static bool push_staged(struct hca *hca, struct cq_record *cq, struct completion
 bool cq_push_carrying(struct hca *hca, struct cq_record *cq, struct completion *entry,
                       const struct payload *payload, const struct extents *to, bool solicited)
 {
-	if (payload->length > CQ_STAGED_MAX || to->count != 1 || to->regions[0]->in_segment ||
-	    !region_note_cq(hca->fabric, to->regions[0], record_handle(&cq->record)))
+	if (unlikely(payload->length > CQ_STAGED_MAX || to->count != 1 ||
+	             to->regions[0]->in_segment ||
+	             !region_note_cq(hca->fabric, to->regions[0], record_handle(&cq->record))))
 		return false;
 	entry->landing = (uintptr_t)to->parts[0].iov_base;
 	entry->landing_key = to->regions[0]->landing_key;

@@ -1,5 +1,6 @@
 #include "hca/delivery.h"
 
+#include "hca/admission.h"
 #include "hca/completer.h"
 #include "hca/explain.h"
 #include "hca/multicast.h"

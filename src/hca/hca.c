@@ -45,8 +45,8 @@ static void post_notice(struct hca *hca, enum pool_id pool, const struct record 
 	                               sizeof(notice) });
 }
 
-void notice_send(struct hca *hca, enum pool_id pool, const struct record *object,
-                 enum notice_kind kind, int event)
+NEVER_INLINE void notice_send(struct hca *hca, enum pool_id pool, const struct record *object,
+                              enum notice_kind kind, int event)
 {
 	if (pool != POOL_QP || !((const struct qp_record *)object)->xrc_domain) {
 		post_notice(hca, pool, object, kind, event);

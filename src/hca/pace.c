@@ -163,7 +163,7 @@ bool pace_sent(struct qp *qp, bool fresh, bool ends_request)
 	return true;
 }
 
-void pace_acknowledged(struct qp *qp, uint64_t packets)
+NEVER_INLINE void pace_acknowledged(struct qp *qp, uint64_t packets)
 {
 	struct requester *requester = &qp->shared->requester;
 	struct pace *pace = &requester->pace;

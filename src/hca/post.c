@@ -39,8 +39,8 @@ static int check_request(const struct qp_record *qp, const struct ibv_send_wr *w
 	return qp->requester.capacity ? -ENOMEM : -EINVAL;
 }
 
-static void copy_destination(const struct qp *qp, struct send_request *request,
-                             const struct ibv_send_wr *wr)
+static ALWAYS_INLINE void copy_destination(const struct qp *qp, struct send_request *request,
+                                           const struct ibv_send_wr *wr)
 {
 	const struct qp_record *record = qp->shared;
 
@@ -98,7 +98,7 @@ static COLD void refuse_length(struct qp *qp, struct send_request *request, uint
 	request->status = STATUS_DISCARDED;
 }
 
-static void measure(struct qp *qp, struct send_request *request, uint64_t length)
+static ALWAYS_INLINE void measure(struct qp *qp, struct send_request *request, uint64_t length)
 {
 	struct qp_record *record = qp->shared;
 	const bool atomic =
@@ -144,7 +144,7 @@ static COLD int post_local(struct qp *qp, struct send_request *request,
 	return 0;
 }
 
-static int post_one(struct qp *qp, const struct ibv_send_wr *wr)
+static ALWAYS_INLINE int post_one(struct qp *qp, const struct ibv_send_wr *wr)
 {
 	struct qp_record *record = qp->shared;
 	const int refusal = check_request(record, wr);

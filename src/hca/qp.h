@@ -151,7 +151,7 @@ static inline uint64_t qp_key(uint32_t node, uint32_t number)
 
 static inline bool qp_is(const struct qp_record *qp, uint32_t node, uint32_t number)
 {
-	return qp->number == number && qp->node == node && number;
+	return likely(qp->number == number && qp->node == node && number);
 }
 
 /* Whether a packet is from the port that a connected QP sends to, and for the GID that it uses. */
@@ -160,7 +160,7 @@ static inline bool qp_hears(const struct fabric *fabric, const struct qp_record 
 {
 	const struct packet_address *own = &qp->address;
 
-	return from->slid == own->dlid &&
+	return likely(from->slid == own->dlid) &&
 	       (likely(!own->global) || fabric->root->link_layer == LINK_INFINIBAND ||
 	        (from->udp == own->udp && gid_equal(&from->sgid, &own->dgid) &&
 	         gid_equal(&from->dgid, &own->sgid)));
@@ -184,7 +184,7 @@ static inline struct receive_queue *qp_receive_queue(const struct fabric *fabric
 	return &((struct srq_record *)segment_at(&fabric->segment, qp->srq))->queue;
 }
 
-static inline struct send_request *send_slot(const struct qp *qp, uint32_t index)
+static ALWAYS_INLINE struct send_request *send_slot(const struct qp *qp, uint32_t index)
 {
 	const struct requester *requester = &qp->shared->requester;
 

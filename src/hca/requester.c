@@ -4,6 +4,7 @@
  */
 #include "hca/completer.h"
 #include "hca/explain.h"
+#include "hca/express.h"
 #include "hca/multicast.h"
 #include "hca/window.h"
 #include "link/fault.h"
@@ -121,8 +122,11 @@ static COLD void account_for_loss(struct qp *qp, const struct packet *packet,
 		note_lost_packet(qp);
 }
 
-static void transmit(struct qp *qp, struct send_request *request, struct delivery *delivery)
+static NEVER_INLINE void transmit(struct qp *qp, struct send_request *request, struct visit *visit)
 {
+	struct delivery delivery = {
+		.receiver = { delivery_arrive }, .hca = qp->hca, .visit = visit, .sender = qp
+	};
 	struct qp_record *record = qp->shared;
 	struct requester *requester = &record->requester;
 	const struct piece piece = next_piece(record, request);
@@ -153,13 +157,13 @@ static void transmit(struct qp *qp, struct send_request *request, struct deliver
 	if (!requester->route.holds && !requester->diverted)
 		requester->rewound = false;
 	drop.cause = DROP_NONE;
-	delivery_send(delivery, &requester->route, &packet, false, &drop);
+	delivery_send(&delivery, &requester->route, &packet, false, &drop);
 
-	if (unlikely(delivery->verdict == VERDICT_AGAIN))
+	if (unlikely(delivery.verdict == VERDICT_AGAIN))
 		requester_rewind(requester);
 	else if (record->type != IBV_QPT_RC)
 		requester_advance(qp, requester->send_psn);
-	if (unlikely(drop.cause != DROP_NONE || delivery->dropped))
+	if (unlikely(drop.cause != DROP_NONE || delivery.dropped))
 		account_for_loss(qp, &packet, &drop);
 }
 
@@ -253,21 +257,17 @@ static bool send_next(struct qp *qp)
 		return false;
 	if (unlikely(request->status))
 		return settle_here(qp, request);
-	struct delivery delivery = {
-		.receiver = { delivery_arrive },
-		.hca = qp->hca,
-		.visit = visit_begin(qp->hca, qp->peer ? record_owner(&qp->peer->record) : 0),
-		.sender = qp,
-	};
+	struct visit *visit = visit_begin(qp->hca, qp->peer ? record_owner(&qp->peer->record) : 0);
 
-	if (unlikely(!delivery.visit)) {
+	if (unlikely(!visit)) {
 		explain(&qp->why, "Enlarge /dev/shm.",
 		        "could not send, because shared memory is full");
 		request->status = IBV_WC_GENERAL_ERR;
 		return true;
 	}
-	transmit(qp, request, &delivery);
-	visit_end(delivery.visit);
+	if (!express_send(qp, request, visit))
+		transmit(qp, request, visit);
+	visit_end(visit);
 	return true;
 }
 

@@ -2,10 +2,10 @@
 #include "hca/responder_job.h"
 
 #include "fabric/ethernet.h"
+#include "hca/admission.h"
 #include "hca/bad_key.h"
 #include "hca/explain.h"
 #include "hca/xrc.h"
-#include "wire/pkey.h"
 
 #include <stdio.h>
 
@@ -65,9 +65,7 @@ void job_advance(struct job *job, uint32_t packets)
 	struct responder *responder = job->responder;
 	const bool last = job->traits & OP_LAST;
 
-	responder->expected_psn = (job->packet->psn + packets) & PSN_MASK;
-	responder->msn = (responder->msn + last) & PSN_MASK;
-	responder->nak_sent = false;
+	responder_advance(responder, job->packet->psn + packets, last);
 	responder->message = last ? 0 : job->traits & (OP_SEND | OP_WRITE);
 	responder->offset = last ? 0 : responder->offset + job->packet->payload.length;
 	if (job->traits & (OP_SEND | OP_WRITE) && (last || job->packet->ack_request))
@@ -139,46 +137,6 @@ enum verdict job_refuse(struct job *job, const struct refusal *refusal)
 	                      : IBV_EVENT_QP_REQ_ERR);
 	job_acknowledge(job, refusal->syndrome, job->packet->psn);
 	return VERDICT_DONE;
-}
-
-bool qp_takes_alternate(const struct fabric *fabric, const struct qp_record *qp, uint32_t port,
-                        const struct packet *packet)
-{
-	return qp->attr.path_mig_state == IBV_MIG_ARMED && packet->migrated &&
-	       packet->address.slid == qp->attr.alt_ah_attr.dlid &&
-	       port == adapter_port(fabric, qp->node, qp->attr.alt_port_num) &&
-	       (port != qp->port || packet->address.slid != qp->address.dlid ||
-	        packet->address.dlid != qp->address.slid);
-}
-
-/* The reasons for which hardware drops a packet without a word, in the order that it looks. */
-enum obstacle {
-	NO_OBSTACLE,
-	WRONG_TYPE,
-	WRONG_STATE,
-	WRONG_SENDER,
-	WRONG_PKEY,
-	WRONG_QKEY
-};
-
-static enum obstacle find_obstacle(const struct job *job, uint32_t port)
-{
-	const struct qp_record *qp = job->qp;
-	const struct packet *packet = job->packet;
-	const enum ibv_qp_state state = qp->state;
-	const bool datagram = qp->type == IBV_QPT_UD;
-
-	if (unlikely((packet->opcode & OPCODE_TRANSPORT) != qp->transport ||
-	             qp->xrc == IBV_QPT_XRC_SEND))
-		return WRONG_TYPE;
-	if (unlikely(state < IBV_QPS_RTR || state == IBV_QPS_ERR))
-		return WRONG_STATE;
-	if (unlikely(port != qp->port ||
-	             (!datagram && !qp_hears(job->hca->fabric, qp, &packet->address))))
-		return WRONG_SENDER;
-	if (unlikely(!pkeys_match(packet->pkey, qp_pkey(job->hca->fabric, qp))))
-		return WRONG_PKEY;
-	return unlikely(datagram && packet->qkey != qp->attr.qkey) ? WRONG_QKEY : NO_OBSTACLE;
 }
 
 static const char *pkey_cure(uint16_t sent, uint16_t own)
@@ -313,10 +271,14 @@ static enum verdict admit(struct job *job, uint32_t port)
 {
 	const struct fabric *fabric = job->hca->fabric;
 	struct qp_record *qp = job->qp;
+	const struct packet *packet = job->packet;
 
-	if (unlikely(qp_takes_alternate(fabric, qp, port, job->packet)))
+	if (unlikely(qp_takes_alternate(fabric, qp, port, packet)))
 		return VERDICT_DIVERT;
-	const enum obstacle obstacle = find_obstacle(job, port);
+	const enum obstacle obstacle =
+		qp_obstacle(fabric, qp,
+	                    (struct credentials){ port, packet->opcode & OPCODE_TRANSPORT,
+	                                          packet->pkey, packet->qkey, &packet->address });
 
 	if (unlikely(obstacle))
 		return turn_away(job, port, obstacle);
@@ -329,20 +291,6 @@ static enum verdict admit(struct job *job, uint32_t port)
 		notice_send(job->hca, POOL_QP, &qp->record, NOTICE_EVENT, IBV_EVENT_COMM_EST);
 	}
 	return respond(job);
-}
-
-static struct responder *lock(struct qp_record *qp, const struct visit *visit, bool patiently)
-{
-	struct responder *responder = &qp->responders[qp->current];
-	handle_t nobody = 0;
-
-	if (unlikely(!atomic_compare_exchange_strong(&responder->lock, &nobody,
-	                                             record_handle(&visit->record))))
-		return responder_lock_slowly(qp, visit, patiently);
-	if (likely(!responder_is_deposed(qp, responder)))
-		return responder;
-	responder_release(responder);
-	return responder_lock_slowly(qp, visit, patiently);
 }
 
 enum verdict responder_receive(struct delivery *delivery, struct qp_record *qp, uint32_t port,
@@ -369,7 +317,8 @@ enum verdict responder_receive(struct delivery *delivery, struct qp_record *qp, 
 	              !(qp->xrc_domain && job.traits & OP_XRCETH))))
 		return VERDICT_DONE;
 	job.domain = (struct domain){ owner, qp->pd };
-	job.responder = lock(qp, delivery->visit, !job.foreign);
+	job.responder = responder_try_lock(qp, record_handle(&delivery->visit->record))
+	                        ?: responder_lock_slowly(qp, delivery->visit, !job.foreign);
 	if (unlikely(!job.responder))
 		return VERDICT_DIVERT;
 	const enum verdict verdict = admit(&job, port);

@@ -9,8 +9,6 @@
 
 enum verdict responder_receive(struct delivery *delivery, struct qp_record *qp, uint32_t port,
                                const struct packet *packet);
-bool qp_takes_alternate(const struct fabric *fabric, const struct qp_record *qp, uint32_t port,
-                        const struct packet *packet);
 
 /* responder_hold.c: the lock, and the receive request in hand */
 
@@ -31,6 +29,28 @@ static inline bool responder_is_deposed(const struct qp_record *qp,
                                         const struct responder *responder)
 {
 	return responder != &qp->responders[qp->current];
+}
+
+/* NULL if another holds it. */
+static inline struct responder *responder_try_lock(struct qp_record *qp, handle_t holder)
+{
+	struct responder *responder = &qp->responders[qp->current];
+	handle_t nobody = 0;
+
+	if (unlikely(!atomic_compare_exchange_strong(&responder->lock, &nobody, holder)))
+		return NULL;
+	if (likely(!responder_is_deposed(qp, responder)))
+		return responder;
+	responder_release(responder);
+	return NULL;
+}
+
+/* A packet that ends before `psn` has been carried out. */
+static inline void responder_advance(struct responder *responder, uint32_t psn, bool last)
+{
+	responder->expected_psn = psn & PSN_MASK;
+	responder->msn = (responder->msn + last) & PSN_MASK;
+	responder->nak_sent = false;
 }
 
 /* Makes `held` valid, unless no receive is posted. */

@@ -7,6 +7,8 @@ enum {
 	HELD_BY_OWNER = 1,
 	SPINS = 500,
 	YIELDS = 100,
+	/* The owner wrote it, and the fetch from its CPU takes as long as several Sends. */
+	RECEIVES_AHEAD = 8,
 };
 
 void responder_start(struct responder *responder, uint32_t sequence)
@@ -20,17 +22,10 @@ void responder_start(struct responder *responder, uint32_t sequence)
 		responder->atomics[i].valid = false;
 }
 
+/* A look first, so that waiters do not take the holder's cache line from it. */
 static struct responder *try_lock(struct qp_record *qp, handle_t holder)
 {
-	struct responder *responder = &qp->responders[qp->current];
-	handle_t nobody = 0;
-
-	if (responder->lock || !atomic_compare_exchange_strong(&responder->lock, &nobody, holder))
-		return NULL;
-	if (!responder_is_deposed(qp, responder))
-		return responder;
-	responder_release(responder);
-	return NULL;
+	return qp->responders[qp->current].lock ? NULL : responder_try_lock(qp, holder);
 }
 
 struct responder *responder_lock_slowly(struct qp_record *qp, const struct visit *visit,
@@ -125,9 +120,9 @@ bool responder_take_receive(struct hca *hca, struct qp_record *qp, struct respon
 			                      memory_order_release);
 		if (unlikely(responder_is_deposed(qp, responder)))
 			return false;
-		if (!atomic_compare_exchange_strong(&queue->taken, &index, index + 1))
+		if (unlikely(!atomic_compare_exchange_strong(&queue->taken, &index, index + 1)))
 			continue;
-		__builtin_prefetch(receive_slot(hca->fabric, queue, index + 1));
+		__builtin_prefetch(receive_slot(hca->fabric, queue, index + RECEIVES_AHEAD));
 		if (qp->srq) {
 			responder->holding_for = responder->receives;
 			srq_check_limit(hca, segment_at(&hca->fabric->segment, qp->srq));

@@ -1,4 +1,5 @@
 /* Finding the SRQ that an XRC request names. */
+#include "hca/admission.h"
 #include "hca/responder_job.h"
 #include "hca/xrc.h"
 

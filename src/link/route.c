@@ -224,7 +224,7 @@ void route_settle(const struct fabric *fabric, struct route *route)
 		route_count(fabric, route, NO_INDEX, packets, bytes);
 }
 
-void route_trace(const struct fabric *fabric, struct route *route, uint32_t source, uint16_t dlid)
+COLD void route_trace(const struct fabric *fabric, struct route *route, uint32_t source, uint16_t dlid)
 {
 	/* Read first, so that a change made meanwhile brings another trace. */
 	const uint32_t epoch = fabric->root->link_epoch;

@@ -1,0 +1,169 @@
+#include "hca/express.h"
+
+#include "hca/admission.h"
+#include "hca/completer.h"
+#include "hca/responder_job.h"
+
+/* Only the payload and its arrival matter: nothing watches the route, and no rule fails requests.
+ */
+static bool is_quiet(const struct route *route, uint32_t packet_length)
+{
+	return likely(packet_length < route->clear_below && !route->fails_requests);
+}
+
+static bool is_plain(const struct qp_record *qp, const struct send_request *request)
+{
+	const struct requester *requester = &qp->requester;
+
+	return likely((request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_IMM) &&
+	              request->length <= CQ_STAGED_MAX && qp->transport == IBV_OPCODE_RC &&
+	              requester->acked_psn == request->first_psn &&
+	              requester->high_psn == request->first_psn && !requester->diverted &&
+	              is_quiet(&requester->route, MIN(request->length, qp->mtu)));
+}
+
+static bool leads_to(const struct fabric *fabric, const struct route *route,
+                     const struct qp_record *from, const struct qp_record *to)
+{
+	return likely(qp_is(to, fabric->ports[route->target].node, from->dest_qp));
+}
+
+/* Whether the peer would take the request as the start of its next message. */
+static bool expects(const struct fabric *fabric, const struct qp_record *peer,
+                    const struct responder *responder, const struct qp_record *own)
+{
+	const struct credentials shown = { .port = own->requester.route.target,
+		                           .transport = own->transport,
+		                           .pkey = qp_pkey(fabric, own),
+		                           .address = &own->address };
+
+	return likely(!qp_obstacle(fabric, peer, shown) && peer->mtu == own->mtu &&
+	              (peer->state != IBV_QPS_RTR || responder->heard) &&
+	              peer->attr.path_mig_state != IBV_MIG_ARMED && !responder->message &&
+	              !responder->offset &&
+	              responder->expected_psn == (own->requester.send_psn & PSN_MASK));
+}
+
+/* Whether we would get the peer's acknowledgement, and take it. */
+static bool would_answer(const struct fabric *fabric, const struct qp_record *peer,
+                         struct route *back, const struct qp_record *own)
+{
+	route_aim(fabric, back, peer->port, peer->address.dlid);
+	return likely(is_quiet(back, 0) && leads_to(fabric, back, peer, own) &&
+	              qp_hears(fabric, own, &peer->address));
+}
+
+/* A request at a responder that we hold. */
+struct meeting {
+	struct hca *hca;
+	struct visit *visit;
+	struct qp_record *peer;
+	struct responder *responder;
+	const struct member_record *member;
+	handle_t owner;
+};
+
+/* The buffers of our own protocols are in the segment, and take their bytes at once. */
+static NEVER_INLINE bool store(struct meeting at, struct extents *room,
+                               const struct payload *payload)
+{
+	struct job job = { .hca = at.hca,
+		           .qp = at.peer,
+		           .traits = OP_SEND,
+		           .domain = { at.owner, at.peer->pd },
+		           .foreign = true,
+		           .remote = { at.hca, at.visit, at.member, false } };
+	enum verdict verdict;
+
+	return job_store(&job, room, payload, &verdict);
+}
+
+/* A receive that is taken and not used stays in hand, for the ordinary way. */
+static bool fill_receive(const struct meeting *at, const struct send_request *request,
+                         const struct payload *payload)
+{
+	const struct fabric *fabric = at->hca->fabric;
+	const struct receive_request *receive = &at->responder->held;
+	const bool solicited = request->flags & IBV_SEND_SOLICITED;
+	struct cq_record *cq = segment_at(&fabric->segment, at->peer->recv_cq);
+	struct extents room;
+
+	if (unlikely(!responder_take_receive(at->hca, at->peer, at->responder) || !receive->count ||
+	             !payload->length || receive->list[0].length < payload->length ||
+	             !extents_resolve(
+			     fabric,
+			     (struct domain){ at->owner, qp_receive_queue(fabric, at->peer)->pd },
+			     (struct stretch){ receive->list, 0, payload->length },
+			     IBV_ACCESS_LOCAL_WRITE, &room)))
+		return false;
+	struct completion entry = responder_completion(at->peer, at->responder, IBV_WC_SUCCESS);
+
+	entry.byte_len = payload->length;
+	if (request->opcode == IBV_WR_SEND_WITH_IMM) {
+		entry.flags |= IBV_WC_WITH_IMM;
+		entry.immediate = request->immediate;
+	}
+	if (likely(!room.regions[0]->in_segment))
+		return cq_push_carrying(at->hca, cq, &entry, payload, &room, solicited);
+	if (unlikely(!store(*at, &room, payload)))
+		return false;
+	cq_push(at->hca, cq, &entry, solicited);
+	return true;
+}
+
+static bool deliver(struct qp *qp, const struct meeting *at, const struct send_request *request)
+{
+	struct qp_record *own = qp->shared;
+	struct requester *requester = &own->requester;
+	struct responder *responder = at->responder;
+	struct extents extents;
+
+	if (unlikely(!expects(at->hca->fabric, at->peer, responder, own) ||
+	             !would_answer(at->hca->fabric, at->peer, &responder->route, own) ||
+	             !request_resolve(qp, request, 0, request->length, &extents)))
+		return false;
+	const struct payload payload = extents_payload(&extents);
+
+	if (unlikely(!fill_receive(at, request, &payload)))
+		return false;
+	responder_count(responder);
+	requester->high_psn = requester->send_psn += request->packets;
+	requester->sending++;
+	responder_advance(responder, (uint32_t)requester->send_psn, true);
+	tally_add(&requester->route.packets, request->packets);
+	tally_add(&requester->route.bytes, request->length);
+	/* Its owner has failed or reset it meanwhile, and may have dropped what we did. */
+	if (unlikely(responder_is_deposed(at->peer, responder)))
+		return true;
+	tally_add(&responder->route.packets, 1);
+	requester_advance(qp, requester->send_psn);
+	return true;
+}
+
+HOT_PATH bool express_send(struct qp *qp, const struct send_request *request, struct visit *visit)
+{
+	struct hca *hca = qp->hca;
+	struct qp_record *peer = qp->peer;
+
+	if (unlikely(!peer || !is_plain(qp->shared, request)))
+		return false;
+	const handle_t owner = record_owner(&peer->record);
+	const struct member_record *member = pool_find(hca->fabric, POOL_MEMBER, owner);
+
+	/* Only once the owner would wait for us can we trust that the QP is still the one meant. */
+	visit_enter(visit, owner);
+	if (unlikely(!leads_to(hca->fabric, &qp->shared->requester.route, qp->shared, peer) ||
+	             record_owner(&peer->record) != owner || owner == hca->member->handle ||
+	             !member || !member_record_alive(member)))
+		return false;
+	const struct meeting at = { hca,    visit,
+		                    peer,   responder_try_lock(peer, record_handle(&visit->record)),
+		                    member, owner };
+
+	if (unlikely(!at.responder))
+		return false;
+	const bool delivered = deliver(qp, &at, request);
+
+	responder_release(at.responder);
+	return delivered;
+}
