@@ -59,14 +59,15 @@ void conn_set_timer(struct cm_id *id, nsec_t delay)
 	member_set_timer(id->cm->member, &id->timer, id->conn->deadline);
 }
 
-static uint64_t id_key(uint32_t node, uint64_t guid, uint32_t id)
-{
-	return mix64(guid) ^ ((uint64_t)node << 32 | id);
-}
-
 static uint64_t qpn_key(uint32_t node, uint64_t guid, uint32_t qpn)
 {
-	return ~id_key(node, guid, qpn);
+	return mix64(guid) ^ ((uint64_t)node << 32 | qpn);
+}
+
+/* Of our own IDs it is the generation that counts up, so that goes where the index likes it. */
+static uint64_t id_key(uint32_t node, uint64_t guid, uint32_t id)
+{
+	return ~qpn_key(node, guid, id >> HANDLE_INDEX_BITS | id << (32 - HANDLE_INDEX_BITS));
 }
 
 /*

@@ -15,6 +15,8 @@ enum {
 	UNICAST_LID_MAX = 0xbfff,
 	NO_ROUTE = 0xff, /* in a forwarding table */
 	POOL_CHUNKS = 20,
+	POOL_SHARES = 8,
+	POOL_RECENT = 8,
 	SCRAMBLE_ROUNDS = 4,
 	SCRAMBLE_HALF = 1 << 12,
 	BLOCK_CLASSES = 23,
@@ -37,19 +39,20 @@ enum port_physical {
 	PHYSICAL_LINK_UP = 5
 };
 
+/* Each direction has a cache line, since different processes count the two. */
 enum port_counter {
 	COUNTER_XMIT_PACKETS,
 	COUNTER_XMIT_BYTES,
-	COUNTER_RCV_PACKETS,
-	COUNTER_RCV_BYTES,
-	COUNTER_XMIT_MULTICAST, /* these two are parts of the packets */
-	COUNTER_RCV_MULTICAST,
+	COUNTER_XMIT_MULTICAST, /* a part of the packets */
 	COUNTER_XMIT_DISCARDS,
 	COUNTER_INACTIVE_DISCARDS, /* these two are parts of that */
 	COUNTER_MTU_DISCARDS,
-	COUNTER_RCV_ERRORS,
 	COUNTER_RELAY_ERRORS,
 	COUNTER_LINK_DOWNED,
+	COUNTER_RCV_PACKETS,
+	COUNTER_RCV_BYTES,
+	COUNTER_RCV_MULTICAST,
+	COUNTER_RCV_ERRORS,
 	COUNTER_PKEY_VIOLATIONS,
 	COUNTER_QKEY_VIOLATIONS,
 	COUNTER_COUNT,
@@ -121,7 +124,7 @@ struct port {
 	_Atomic uint64_t gid_prefix;
 	struct management_key key;
 	struct port_tuning tuning;
-	_Atomic uint64_t counters[COUNTER_COUNT];                          /* they only grow */
+	CACHE_ALIGNED _Atomic uint64_t counters[COUNTER_COUNT];            /* they only grow */
 	_Atomic uint64_t pkey_violations_cleared, qkey_violations_cleared; /* by a manager */
 };
 
@@ -176,12 +179,20 @@ enum area_id {
 	AREA_COUNT,
 };
 
+/* What the members whose indexes end alike keep apart from others, so that it stays in their cache.
+ */
+struct pool_share {
+	CACHE_ALIGNED _Atomic int32_t claimed; /* a guide only: a killed process may leave it off */
+	_Atomic uint32_t releases;
+	_Atomic uint32_t released[POOL_RECENT]; /* the latest indexes */
+};
+
 struct pool {
 	CACHE_ALIGNED _Atomic uint32_t count;
 	_Atomic uint64_t stride;
 	_Atomic offset_t chunks[POOL_CHUNKS];
 	CACHE_ALIGNED _Atomic uint32_t cursor;
-	_Atomic int32_t claimed; /* a guide to growth only: a killed process may leave it off */
+	struct pool_share shares[POOL_SHARES];
 };
 
 enum link_layer {

@@ -20,7 +20,7 @@ handle_t member_admit(const struct fabric *fabric, uint32_t host)
 {
 	pthread_mutexattr_t robust;
 
-	if (fabric->root->pools[POOL_MEMBER].claimed >= MEMBERS_MAX)
+	if (pool_has_reached(fabric, POOL_MEMBER, MEMBERS_MAX))
 		return 0;
 	struct member_record *record = pool_claim(fabric, POOL_MEMBER, sizeof(*record), THE_FABRIC);
 
@@ -60,7 +60,7 @@ static void init_locks(struct member *member)
 	pthread_mutexattr_init(&recursive);
 	pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
 	pthread_mutex_init(&member->lock, &recursive);
-	pthread_mutex_init(&member->timer_lock, NULL);
+	lock_release(&member->timer_lock);
 }
 
 static void introduce(struct member_record *record)
@@ -94,6 +94,7 @@ int member_open(struct member *member, const struct fabric *fabric, handle_t han
 		.virtual_now = virtual_now,
 		.config_epoch = fabric->root->config_epoch,
 		.random_state = mix64(seed),
+		.first_deadline = NEVER,
 		.supervisor_socket = -1,
 		.doorbell = fd_keep(bell_open(fabric, POOL_MEMBER, handle, O_NONBLOCK)),
 	};
@@ -168,15 +169,25 @@ void member_watch(struct member *member, struct member_watcher *watcher)
 	list_append(&member->watchers, &watcher->link);
 }
 
+static void note_first_deadline(struct member *member)
+{
+	atomic_store_explicit(&member->first_deadline,
+	                      member->timers.first ? member->timers.first->deadline : NEVER,
+	                      memory_order_relaxed);
+}
+
 void member_set_timer(struct member *member, struct timer *timer, nsec_t deadline)
 {
 	if (member->forsaken)
 		return;
-	pthread_mutex_lock(&member->timer_lock);
+	lock_acquire(&member->timer_lock);
 	timer_set(&member->timers, timer, deadline);
+	note_first_deadline(member);
 	const bool sooner = deadline < member->helper_wakes_at;
 
-	pthread_mutex_unlock(&member->timer_lock);
+	if (sooner)
+		member->helper_wakes_at = deadline;
+	lock_release(&member->timer_lock);
 	if (sooner)
 		member_rouse_helper(member, member->shared);
 }
@@ -186,25 +197,38 @@ void member_cancel_timer(struct member *member, struct timer *timer)
 	member_set_timer(member, timer, NEVER);
 }
 
-nsec_t member_deadline(struct member *member)
+nsec_t member_deadline(const struct member *member)
 {
-	pthread_mutex_lock(&member->timer_lock);
-	const nsec_t deadline = member->timers.first ? member->timers.first->deadline : NEVER;
+	return member->first_deadline;
+}
 
-	pthread_mutex_unlock(&member->timer_lock);
+/*
+ * It keeps to the time of a timer that has been cancelled. Most are, within microseconds, and
+ * otherwise each would wake it to learn of a deadline that is already gone.
+ */
+nsec_t member_plan_wake(struct member *member, nsec_t now)
+{
+	lock_acquire(&member->timer_lock);
+	const nsec_t planned = member->helper_wakes_at > now ? member->helper_wakes_at : NEVER;
+	const nsec_t deadline = member->helper_wakes_at = MIN(member_deadline(member), planned);
+
+	lock_release(&member->timer_lock);
 	return deadline;
 }
 
 static struct timer *take_due_timer(struct member *member, nsec_t now)
 {
-	pthread_mutex_lock(&member->timer_lock);
+	if (member_deadline(member) > now)
+		return NULL;
+	lock_acquire(&member->timer_lock);
 	struct timer *timer = member->timers.first;
 
 	if (timer && timer->deadline <= now)
 		timer_cancel(&member->timers, timer);
 	else
 		timer = NULL;
-	pthread_mutex_unlock(&member->timer_lock);
+	note_first_deadline(member);
+	lock_release(&member->timer_lock);
 	return timer;
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/lock.h"
 #include "base/timer.h"
 #include "fabric/pool.h"
 #include "fabric/ring.h"
@@ -92,9 +93,10 @@ struct member {
 	_Atomic nsec_t
 		crowded_until; /* there are more busy threads than CPUs: sleep, do not yield */
 
-	pthread_mutex_t timer_lock;
+	struct lock timer_lock;
 	struct timer_heap timers;
-	_Atomic nsec_t helper_wakes_at;
+	_Atomic nsec_t first_deadline;
+	nsec_t helper_wakes_at;
 
 	struct member_source *source; /* NULL unless the fabric is networked */
 	struct outbox *outbox;
@@ -153,7 +155,7 @@ void member_watch(struct member *member, struct member_watcher *watcher);
 /* Any thread may set a timer. Once cancelled under the member's lock, it will not run. */
 void member_set_timer(struct member *member, struct timer *timer, nsec_t deadline);
 void member_cancel_timer(struct member *member, struct timer *timer);
-nsec_t member_deadline(struct member *member);
+nsec_t member_deadline(const struct member *member);
 
 /*
  * Sends to a member, this one included, in order and without blocking: what a full inbox cannot
@@ -191,8 +193,11 @@ int member_wait(struct member *member, struct condition *condition, nsec_t deadl
 bool member_spin(struct member *member, struct condition *condition);
 /* The same for threads that wait many at a time: it yields after every look, and serves no mail. */
 bool member_linger(struct member *member, struct condition *condition, nsec_t duration);
-/* For one who sleeps in its own way after spinning in vain. */
-void member_note_sleep(struct member *member, nsec_t duration);
+/*
+ * For one who sleeps in its own way after spinning in vain: it has slept since `start`, until a
+ * ring at `rung_at`, or zero if that is not known.
+ */
+void member_note_sleep(struct member *member, nsec_t start, nsec_t rung_at);
 /* Call after making a condition hold that another thread may be waiting for. */
 void member_wake_waiters(struct member *member);
 /* Makes every member on the host look for news; with NO_INDEX, every member. */

@@ -1,8 +1,6 @@
 /*
  * Who attends to a member's inbox. A sender wakes as few threads as it can: none if one is
- * spinning, else those of the program that are blocked in our calls, else the helper. While a
- * program keeps coming back for its mail, the helper patrols instead of being woken for what falls
- * between two waits.
+ * spinning, else those of the program that are blocked in our calls, else the helper.
  */
 #include "base/sys.h"
 #include "fabric/bell.h"
@@ -10,10 +8,7 @@
 #include "fabric/source.h"
 
 #include <limits.h>
-#include <poll.h>
 #include <sched.h>
-#include <signal.h>
-#include <string.h>
 
 /* A wake-up costs about as much as the longest spin. */
 #define SPIN_MAX (50 * USEC)
@@ -22,21 +17,13 @@
 #define SPIN_SHARING USEC
 #define SPIN_ALONE (12 * USEC)
 #define FRUITFUL_YIELD (3 * USEC)
-/* A yield this long went to a busy stranger, who will not hand the CPU back as a waker would. */
+/*
+ * After so long a yield, or so late a wake-up, we share a CPU with busy strangers. Spinning and
+ * yielding would cost us the scheduler's favour, which is what makes a sleeper's wake-up quick.
+ */
 #define CROWDED_YIELD (500 * USEC)
+#define CROWDED_WAKE MSEC
 #define CROWDED_TIME (100 * MSEC)
-#define PATROL_PERIOD (500 * USEC)
-
-enum {
-	PATROL_TRAFFIC = 8 /* messages, and waits, in each period */
-};
-
-static bool has_mail(const struct member *member)
-{
-	uint32_t position = member->shared->inbox.head;
-
-	return ring_next_unread(member->fabric, &member->shared->inbox, &position);
-}
 
 static void ring_doorbell(struct bells *bells, struct member_record *record)
 {
@@ -87,40 +74,13 @@ void members_alert(const struct fabric *fabric, uint32_t host)
 	bells_close(bells);
 }
 
-int member_doorbell(const struct member *member)
-{
-	return member->doorbell;
-}
-
-nsec_t member_idle(struct member *member)
-{
-	/* Until the deadline is known, any new timer must ring. */
-	member->helper_wakes_at = NEVER;
-	member->shared->helper_naps |= 1;
-	const nsec_t deadline = member_deadline(member), now = member_now(member);
-
-	member->helper_wakes_at = deadline;
-	if (deadline <= now || has_mail(member) ||
-	    member->config_epoch != member->fabric->root->config_epoch)
-		return 0;
-	return deadline == NEVER ? NEVER : deadline - now;
-}
-
-void member_woken(struct member *member)
-{
-	uint64_t tokens[32];
-
-	member->shared->helper_naps = (member->shared->helper_naps | 1) + 1;
-	sys(read, member->doorbell, tokens, sizeof(tokens));
-}
-
 /* Stops attending, and makes sure that nothing which came meanwhile is left lying. */
 static void withdraw(struct member *member, _Atomic uint32_t *attendants)
 {
 	--*attendants;
-	if (has_mail(member) && !member->shared->spinners) {
+	if (inbox_has_mail(member) && !member->shared->spinners) {
 		member_service(member);
-		if (has_mail(member))
+		if (inbox_has_mail(member))
 			member_rouse(member, member->shared);
 	}
 }
@@ -219,110 +179,25 @@ int member_wait(struct member *member, struct condition *condition, nsec_t deadl
 		member->shared->sleepers++;
 		const uint32_t bell = member->shared->bell;
 
-		if (!has_mail(member) && !condition->holds(condition))
+		if (!inbox_has_mail(member) && !condition->holds(condition))
 			result = sleep_on_bell(member, bell, deadline);
 		withdraw(member, &member->shared->sleepers);
 		/* A spinner cannot be relied on: its condition may be waiting for this very call.
 		 */
-		if (has_mail(member))
+		if (inbox_has_mail(member))
 			member_service(member);
 	}
-	member_note_sleep(member, clock_now() - start);
+	member_note_sleep(member, start, 0);
 	return 0;
 }
 
-void member_note_sleep(struct member *member, nsec_t duration)
+void member_note_sleep(struct member *member, nsec_t start, nsec_t rung_at)
 {
+	const nsec_t now = clock_now();
+
 	/* A sleep this short means that the peer is busy with us: spinning would have paid. */
-	if (duration < 2 * SPIN_MAX)
+	if (now - start < 2 * SPIN_MAX)
 		member->spin_budget = SPIN_MAX;
-}
-
-struct patrol {
-	nsec_t since;
-	uint32_t spins, messages;
-};
-
-/* How long the helper may sleep. Call member_idle afterwards, for mail that counted on a patrol. */
-static nsec_t plan_patrol(struct member *member, struct patrol *last)
-{
-	const struct patrol now = { clock_now(), member->spins, member->shared->inbox.head };
-	const uint64_t periods = (now.since - last->since) / PATROL_PERIOD;
-
-	if (periods) {
-		member->shared->helper_patrols =
-			MIN(now.spins - (now.spins < last->spins ? 0 : last->spins),
-		            now.messages - last->messages) >= PATROL_TRAFFIC * periods;
-		*last = now;
-	}
-	return member->shared->helper_patrols ? PATROL_PERIOD : NEVER;
-}
-
-static void *help(void *argument)
-{
-	struct member *member = argument;
-	struct pollfd watched[] = { { .fd = member->doorbell, .events = POLLIN },
-		                    { .fd = member->supervisor_socket, .events = POLLRDHUP },
-		                    { .fd = -1, .events = POLLIN } };
-	struct patrol patrol = { 0 };
-
-	pthread_setname_np(pthread_self(), "softband");
-	member_live_here(member);
-	member_wake_waiters(member);
-	for (;;) {
-		const nsec_t look_in = member->source ? source_tend(member) : NEVER;
-		const nsec_t patrol_in = plan_patrol(member, &patrol), due_in = member_idle(member);
-		const nsec_t idle = MIN(due_in, patrol_in), pause = MIN(idle, look_in);
-		struct timespec timeout = clock_timespec(pause);
-
-		watched[2].fd = member->source && look_in == NEVER ? member->source->fd : -1;
-		sys(ppoll, watched, ARRAY_SIZE(watched), pause == NEVER ? NULL : &timeout, NULL,
-		    0L);
-		member_woken(member);
-		if (watched[1].revents) {
-			watched[1] = (struct pollfd){ .fd = -1 };
-			member_lose_fabric(member);
-		}
-		if (watched[0].revents & POLLNVAL)
-			watched[0].fd = -1;
-		/* A look at a polling program must not cost it the lock. */
-		if (pause == idle || watched[0].revents)
-			member_service(member);
-	}
-	return NULL;
-}
-
-struct birth {
-	struct condition condition;
-	const struct member_record *record;
-};
-
-static bool is_born(struct condition *condition)
-{
-	return container_of(condition, struct birth, condition)->record->joined;
-}
-
-int member_start_helper(struct member *member, int supervisor_socket, struct error *err)
-{
-	struct birth birth = { { is_born }, member->shared };
-	pthread_attr_t attributes;
-	pthread_t thread;
-	sigset_t all;
-	int cancellable;
-
-	member->supervisor_socket = supervisor_socket;
-	sigfillset(&all);
-	pthread_attr_init(&attributes);
-	pthread_attr_setsigmask_np(&attributes, &all);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	const int code = pthread_create(&thread, &attributes, help, member);
-
-	pthread_attr_destroy(&attributes);
-	if (code)
-		return fail(err, code, "cannot start softband's helper thread: %s", strerror(code));
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
-	while (member_wait(member, &birth.condition, NEVER))
-		continue;
-	pthread_setcancelstate(cancellable, NULL);
-	return 0;
+	else if (rung_at > start && rung_at + CROWDED_WAKE < now)
+		member->crowded_until = now + CROWDED_TIME;
 }

@@ -20,6 +20,26 @@ static handle_t next_generation(handle_t handle, uint32_t index)
 	return (generation ? generation : POOL_CAPACITY) | index;
 }
 
+static struct pool_share *share_of(struct pool *pool, handle_t owner)
+{
+	return &pool->shares[handle_index(owner) % POOL_SHARES];
+}
+
+static int32_t claimed(const struct pool *pool)
+{
+	uint32_t sum = 0;
+
+	for (size_t i = 0; i < POOL_SHARES; i++)
+		sum += (uint32_t)pool->shares[i].claimed;
+	return (int32_t)sum;
+}
+
+bool pool_has_reached(const struct fabric *fabric, enum pool_id id, uint32_t limit)
+{
+	return pool_size(fabric, id) >= limit &&
+	       claimed(&fabric->root->pools[id]) >= (int32_t)limit;
+}
+
 static struct record *try_claim(const struct fabric *fabric, enum pool_id id, uint32_t index,
                                 handle_t owner)
 {
@@ -31,8 +51,7 @@ static struct record *try_claim(const struct fabric *fabric, enum pool_id id, ui
 	    !atomic_compare_exchange_strong(&record->tag, &tag,
 	                                    tag_of(owner, next_generation((handle_t)tag, index))))
 		return NULL;
-	atomic_store_explicit(&pool->cursor, index + 1, memory_order_relaxed);
-	pool->claimed++;
+	share_of(pool, owner)->claimed++;
 	return record;
 }
 
@@ -61,18 +80,42 @@ static bool grow(const struct fabric *fabric, struct pool *pool, uint32_t count,
 static struct record *search(const struct fabric *fabric, enum pool_id id, uint32_t from,
                              uint32_t to, handle_t owner)
 {
-	struct record *record = NULL;
+	for (uint32_t index = from; index < to; index++) {
+		struct record *record = try_claim(fabric, id, index, owner);
 
-	for (uint32_t index = from; index < to && !record; index++)
-		record = try_claim(fabric, id, index, owner);
-	return record;
+		if (record) {
+			atomic_store_explicit(&fabric->root->pools[id].cursor, index + 1,
+			                      memory_order_relaxed);
+			return record;
+		}
+	}
+	return NULL;
+}
+
+/* One that the owner has lately released is still in its CPU's cache. */
+static struct record *reclaim(const struct fabric *fabric, enum pool_id id, handle_t owner)
+{
+	struct pool_share *share = share_of(&fabric->root->pools[id], owner);
+
+	for (uint32_t releases = share->releases, tries = MIN(releases, POOL_RECENT); tries--;) {
+		struct record *record =
+			try_claim(fabric, id, share->released[--releases % POOL_RECENT], owner);
+
+		atomic_store_explicit(&share->releases, tries ? releases : 0, memory_order_relaxed);
+		if (record)
+			return record;
+	}
+	return NULL;
 }
 
 void *pool_claim_sparse(const struct fabric *fabric, enum pool_id id, size_t size, size_t committed,
                         handle_t owner)
 {
 	struct pool *pool = &fabric->root->pools[id];
+	struct record *warm = reclaim(fabric, id, owner);
 
+	if (warm)
+		return warm;
 	if (!pool->stride)
 		pool->stride = align_up(size, CACHE_LINE);
 	for (;;) {
@@ -83,7 +126,7 @@ void *pool_claim_sparse(const struct fabric *fabric, enum pool_id id, size_t siz
 		if (record)
 			return record;
 		/* A nearly full pool grows rather than go round again, so a claim costs O(1). */
-		const bool crowded = pool->claimed >= (int32_t)(count - count / 8);
+		const bool crowded = claimed(pool) >= (int32_t)(count - count / 8);
 		const uint64_t needed = committed < size ? committed : pool->stride;
 
 		if (crowded && grow(fabric, pool, count, needed))
@@ -101,8 +144,15 @@ void *pool_claim(const struct fabric *fabric, enum pool_id pool, size_t size, ha
 
 void pool_release(const struct fabric *fabric, enum pool_id pool, struct record *record)
 {
-	record->tag = tag_of(0, record_handle(record));
-	fabric->root->pools[pool].claimed--;
+	struct pool_share *share = share_of(&fabric->root->pools[pool], record_owner(record));
+	const handle_t handle = record_handle(record);
+	const uint32_t releases = share->releases;
+
+	record->tag = tag_of(0, handle);
+	share->claimed--;
+	atomic_store_explicit(&share->released[releases % POOL_RECENT], handle_index(handle),
+	                      memory_order_relaxed);
+	atomic_store_explicit(&share->releases, releases + 1, memory_order_relaxed);
 }
 
 bool pool_transfer(struct record *record, handle_t from, handle_t to)
@@ -128,7 +178,7 @@ void pool_release_owned(const struct fabric *fabric, enum pool_id pool, handle_t
 {
 	pool_for_each(struct record, record, fabric, pool)
 		if (pool_transfer(record, owner, 0))
-			fabric->root->pools[pool].claimed--;
+			share_of(&fabric->root->pools[pool], owner)->claimed--;
 }
 
 uint32_t pool_live_count(const struct fabric *fabric, enum pool_id pool)

@@ -73,6 +73,8 @@ void pool_release(const struct fabric *fabric, enum pool_id pool, struct record 
 /* Changes the owner and keeps the handle. False if `from` no longer owns it. */
 bool pool_transfer(struct record *record, handle_t from, handle_t to);
 void pool_release_owned(const struct fabric *fabric, enum pool_id pool, handle_t owner);
+/* Whether about so many records are in use, or more. */
+bool pool_has_reached(const struct fabric *fabric, enum pool_id id, uint32_t limit);
 uint32_t pool_live_count(const struct fabric *fabric, enum pool_id pool);
 
 /* The next live record at or after `*index`, which moves past it. */

@@ -12,7 +12,7 @@ static bool make_record(struct cq *cq, uint32_t slots)
 	const struct fabric *fabric = cq->hca->fabric;
 	const handle_t owner = cq->hca->member->handle;
 
-	if (fabric->root->pools[POOL_CQ].claimed >= HCA_MAX_CQ)
+	if (pool_has_reached(fabric, POOL_CQ, HCA_MAX_CQ))
 		return false;
 	const offset_t entries = block_allocate(fabric, slots * sizeof(struct completion), owner);
 	struct cq_record *record =

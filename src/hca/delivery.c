@@ -51,7 +51,8 @@ static bool is_real(const struct packet *packet)
 	return !packet->payload.remote && (!packet->whole_mtu || length <= packet->whole_mtu);
 }
 
-void delivery_of_response(struct delivery *delivery, uint32_t port, const struct packet *packet)
+static void delivery_of_response(struct delivery *delivery, uint32_t port,
+                                 const struct packet *packet)
 {
 	const uint32_t node = delivery->hca->fabric->ports[port].node;
 
@@ -85,7 +86,8 @@ static COLD void divert(struct delivery *delivery, const struct qp_record *qp, u
 	}
 }
 
-void delivery_of_request(struct delivery *delivery, uint32_t port, const struct packet *packet)
+static void delivery_of_request(struct delivery *delivery, uint32_t port,
+                                const struct packet *packet)
 {
 	const uint32_t node = delivery->hca->fabric->ports[port].node;
 	struct qp *sender = delivery->sender;

@@ -27,22 +27,6 @@ struct delivery {
 };
 
 void delivery_arrive(struct receiver *receiver, uint32_t port, const struct packet *packet);
-/* Its two halves, for a packet that is not for QP1. */
-void delivery_of_request(struct delivery *delivery, uint32_t port, const struct packet *packet);
-void delivery_of_response(struct delivery *delivery, uint32_t port, const struct packet *packet);
-
-/* link_send, with a direct call that the compiler can see through. */
-static ALWAYS_INLINE void delivery_send(struct delivery *delivery, struct route *route,
-                                        const struct packet *packet, bool response,
-                                        struct drop *drop)
-{
-	if (!route_is_clear(route, packet)) {
-		link_send_checked(delivery->hca->link, route, packet, &delivery->receiver, drop);
-		return;
-	}
-	route_tally(route, packet);
-	(response ? delivery_of_response : delivery_of_request)(delivery, route->target, packet);
-}
 
 /* Gives a real packet with a local payload to another member, or to this one. */
 void delivery_post(struct hca *hca, handle_t member, uint32_t port, const struct packet *packet);

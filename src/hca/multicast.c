@@ -109,7 +109,7 @@ static int attach(struct qp *qp, const struct gid *mgid, uint16_t mlid)
 	if (attachment)
 		return attachment->mlid == mlid ? 0 : -EINVAL;
 	if (others < HCA_MAX_GROUP_QPS &&
-	    fabric->root->pools[POOL_ATTACHMENT].claimed < HCA_MAX_ATTACHMENTS)
+	    !pool_has_reached(fabric, POOL_ATTACHMENT, HCA_MAX_ATTACHMENTS))
 		attachment = pool_claim(fabric, POOL_ATTACHMENT, sizeof(*attachment),
 		                        qp->hca->member->handle);
 	if (!attachment)

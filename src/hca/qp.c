@@ -165,7 +165,7 @@ static bool make_record(struct qp *owner, const struct qp_setup *setup)
 {
 	struct hca *hca = owner->hca;
 
-	if (hca->fabric->root->pools[POOL_QP].claimed >= HCA_MAX_QP)
+	if (pool_has_reached(hca->fabric, POOL_QP, HCA_MAX_QP))
 		return false;
 	struct qp_record *qp = pool_claim(hca->fabric, POOL_QP, sizeof(*qp), hca->member->handle);
 

@@ -47,7 +47,7 @@ int receive_queue_post(const struct fabric *fabric, struct receive_queue *queue,
 static struct srq_record *make_record(struct hca *hca, const struct pd *pd,
                                       const struct ibv_srq_attr *attr)
 {
-	if (hca->fabric->root->pools[POOL_SRQ].claimed >= HCA_MAX_SRQ)
+	if (pool_has_reached(hca->fabric, POOL_SRQ, HCA_MAX_SRQ))
 		return NULL;
 	struct srq_record *record =
 		pool_claim(hca->fabric, POOL_SRQ, sizeof(*record), hca->member->handle);

@@ -157,7 +157,7 @@ static NEVER_INLINE void transmit(struct qp *qp, struct send_request *request, s
 	if (!requester->route.holds && !requester->diverted)
 		requester->rewound = false;
 	drop.cause = DROP_NONE;
-	delivery_send(&delivery, &requester->route, &packet, false, &drop);
+	link_send(qp->hca->link, &requester->route, &packet, &delivery.receiver, &drop);
 
 	if (unlikely(delivery.verdict == VERDICT_AGAIN))
 		requester_rewind(requester);

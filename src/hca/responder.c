@@ -40,7 +40,7 @@ void job_reply(struct job *job, struct packet *reply)
 	reply->dest_qp = qp->dest_qp;
 	reply->msn = job->responder->msn;
 	drop.cause = DROP_NONE;
-	delivery_send(job->delivery, &job->responder->route, reply, true, &drop);
+	link_send(job->hca->link, &job->responder->route, reply, &job->delivery->receiver, &drop);
 	if (unlikely(drop.cause != DROP_NONE) && job->delivery->sender)
 		explain_lost_answer(job, &drop);
 }

@@ -111,12 +111,12 @@ uint16_t cable_mtu(const struct fabric *fabric, uint32_t from)
 
 static void narrow(struct way *way, const struct port *port, uint16_t mtu)
 {
-	const uint8_t rate = link_rate(port->width, port->speed);
+	const uint32_t mbps = link_mbps(port->width, port->speed);
 
 	if (mtu && mtu < way->mtu)
 		way->mtu = mtu;
-	if (rate && (!way->rate || rate_to_mbps(rate) < rate_to_mbps(way->rate)))
-		way->rate = rate;
+	if (mbps && (!way->mbps || mbps < way->mbps))
+		way->mbps = mbps;
 }
 
 bool route_survey(const struct fabric *fabric, uint32_t source, uint16_t dlid, struct way *way)
@@ -224,7 +224,8 @@ void route_settle(const struct fabric *fabric, struct route *route)
 		route_count(fabric, route, NO_INDEX, packets, bytes);
 }
 
-COLD void route_trace(const struct fabric *fabric, struct route *route, uint32_t source, uint16_t dlid)
+COLD void route_trace(const struct fabric *fabric, struct route *route, uint32_t source,
+                      uint16_t dlid)
 {
 	/* Read first, so that a change made meanwhile brings another trace. */
 	const uint32_t epoch = fabric->root->link_epoch;

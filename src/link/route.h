@@ -6,7 +6,7 @@
 struct way {
 	uint32_t target; /* the port that has the LID, or NO_INDEX if the way is broken */
 	uint16_t mtu;
-	uint8_t rate;       /* the code of the slowest cable's */
+	uint32_t mbps;      /* of the slowest cable */
 	uint32_t cables;    /* zero from a port to itself */
 	struct drop broken; /* why, if it is */
 };

@@ -163,7 +163,7 @@ void sdp_waiter_rise(struct sdp_waiter *waiter)
 
 void sdp_waiter_has_slept(struct sdp_waiter *waiter, nsec_t start)
 {
-	wait_learn(waiter->sdp, start, waiter->shared->rung_at);
+	member_note_sleep(waiter->sdp->member, start, waiter->shared->rung_at);
 }
 
 void sdp_waiter_ring(struct sdp_waiter *waiter)

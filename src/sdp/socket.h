@@ -312,9 +312,6 @@ void custody_pass(struct sdp_socket *socket, handle_t heir);
 void custody_take_up(struct sdp *sdp, struct socket_record *record);
 void custody_take_up_all(struct sdp *sdp);
 
-/* wait.c: a sleep that began at `start` has been ended by a ring at `rung_at`. */
-void wait_learn(struct sdp *sdp, nsec_t start, nsec_t rung_at);
-
 /* alarm.c */
 void alarm_raise(struct sdp *sdp, struct socket_record *record);
 /* The same, even if a process was killed half-way through raising it. */

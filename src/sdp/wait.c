@@ -5,14 +5,6 @@
 
 #include <poll.h>
 
-/*
- * A thread that had to queue for a CPU shares it with busy strangers. Spinning and yielding would
- * then cost it the scheduler's favour, which is what makes a sleeper's wake-up quick.
- */
-#define LATE_WAKE MSEC
-#define CROWDED_TIME (200 * MSEC)
-#define SHORT_SLEEP (100 * USEC)
-#define SPIN_AFTER_SHORT_SLEEP (50 * USEC)
 /* TCP would have buffered the bytes, so a program may count on that before its peer reads. */
 #define ADVERT_PATIENCE (2 * MSEC)
 
@@ -20,16 +12,6 @@
 enum {
 	WORTH_WAITING = 16384
 };
-
-void wait_learn(struct sdp *sdp, nsec_t start, nsec_t rung_at)
-{
-	const nsec_t now = clock_now();
-
-	if (now - start < SHORT_SLEEP)
-		sdp->member->spin_budget = SPIN_AFTER_SHORT_SLEEP;
-	else if (rung_at > start && rung_at + LATE_WAKE < now)
-		sdp->member->crowded_until = now + CROWDED_TIME;
-}
 
 struct change {
 	struct condition happened;
@@ -69,7 +51,7 @@ static int sleep_for_change(struct sdp_socket *socket, uint32_t seen, nsec_t dea
 
 	if (result == -EINTR || result == -ETIMEDOUT)
 		return (int)result;
-	wait_learn(socket->sdp, start, socket->shared->alarm.rung_at);
+	member_note_sleep(socket->sdp->member, start, socket->shared->alarm.rung_at);
 	return 0;
 }
 

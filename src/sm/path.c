@@ -66,7 +66,7 @@ static int survey(const struct fabric *fabric, uint32_t source, uint16_t dlid, u
 		.dlid = dlid,
 		.pkey = port->pkeys[0],
 		.mtu = MIN(there.mtu, back.mtu),
-		.rate = rate_to_mbps(there.rate) < rate_to_mbps(back.rate) ? there.rate : back.rate,
+		.rate = rate_from_mbps(MIN(there.mbps, back.mbps)),
 		.packet_life = PATH_PACKET_LIFE,
 	};
 	return 0;

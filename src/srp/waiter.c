@@ -64,7 +64,7 @@ static void sleep_until(struct srp_waiter *waiter, nsec_t deadline, int other_fd
 	uint64_t nudges;
 
 	sys(ppoll, watched, ARRAY_SIZE(watched), deadline == NEVER ? NULL : &timeout, NULL, 0L);
-	member_note_sleep(member, clock_now() - now);
+	member_note_sleep(member, now, 0);
 	if (watched[0].revents)
 		channel_take(waiter->completions, waiter->completions_fd, NULL, &sink);
 	if (watched[1].revents)

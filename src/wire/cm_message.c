@@ -1,6 +1,6 @@
 #include "wire/cm_message.h"
 
-#include "wire/field.h"
+#include "wire/field_inline.h"
 
 #include <errno.h>
 
@@ -182,7 +182,13 @@ void cm_encode(const struct cm_message *message, uint8_t mad[MAD_SIZE])
 	uint8_t *body = mad + MAD_HEADER_SIZE;
 
 	mad_encode(&header, mad);
-	fields_encode(format->fields, format->count, message, body);
+	/* The two long ones are on the way of every connection. */
+	if (message->kind == CM_REQ)
+		FIELDS_ENCODE_INLINE(req, message, body);
+	else if (message->kind == CM_REP)
+		FIELDS_ENCODE_INLINE(rep, message, body);
+	else
+		fields_encode(format->fields, format->count, message, body);
 	for (unsigned i = 0; i < 3 && format->vendor_bytes[i]; i++)
 		body[format->vendor_bytes[i]] = (uint8_t)(message->ece.vendor_id >> (16 - 8 * i));
 	memcpy(mad + MAD_SIZE - format->private_size, message->private_data, format->private_size);
@@ -221,7 +227,12 @@ int cm_decode(const uint8_t *mad, size_t size, struct cm_message *message)
 		.transaction = header.transaction,
 		.ece.options = header.modifier,
 	};
-	fields_decode(format->fields, format->count, body, message);
+	if (message->kind == CM_REQ)
+		FIELDS_DECODE_INLINE(req, body, message);
+	else if (message->kind == CM_REP)
+		FIELDS_DECODE_INLINE(rep, body, message);
+	else
+		fields_decode(format->fields, format->count, body, message);
 	for (unsigned i = 0; i < 3 && format->vendor_bytes[i]; i++)
 		message->ece.vendor_id =
 			message->ece.vendor_id << 8 | body[format->vendor_bytes[i]];

@@ -90,36 +90,40 @@ static FOLDED uint64_t field_get(const struct field *field, const uint8_t *at)
 	return (value & span.mask) >> span.shift;
 }
 
+static FOLDED void field_encode(const struct field *field, const uint8_t *from, uint8_t *bytes)
+{
+	const uint8_t *member = from + field->member;
+
+	if (field->width)
+		field_put(field, bytes + field->byte, field_load(member, field->member_size));
+	else
+		memcpy(bytes + field->byte, member, field->member_size);
+}
+
+static FOLDED void field_decode(const struct field *field, const uint8_t *bytes, uint8_t *to)
+{
+	uint8_t *member = to + field->member;
+
+	if (field->width)
+		field_store(member, field->member_size, field_get(field, bytes + field->byte));
+	else
+		memcpy(member, bytes + field->byte, field->member_size);
+}
+
 static FOLDED void fields_encode_inline(const struct field *fields, size_t count, const void *from,
                                         uint8_t *bytes)
 {
-#pragma GCC unroll 8
-	for (size_t i = 0; i < count; i++) {
-		const struct field *field = &fields[i];
-		const uint8_t *member = (const uint8_t *)from + field->member;
-
-		if (field->width)
-			field_put(field, bytes + field->byte,
-			          field_load(member, field->member_size));
-		else
-			memcpy(bytes + field->byte, member, field->member_size);
-	}
+#pragma GCC unroll 64
+	for (size_t i = 0; i < count; i++)
+		field_encode(&fields[i], from, bytes);
 }
 
 static FOLDED void fields_decode_inline(const struct field *fields, size_t count,
                                         const uint8_t *bytes, void *to)
 {
-#pragma GCC unroll 8
-	for (size_t i = 0; i < count; i++) {
-		const struct field *field = &fields[i];
-		uint8_t *member = (uint8_t *)to + field->member;
-
-		if (field->width)
-			field_store(member, field->member_size,
-			            field_get(field, bytes + field->byte));
-		else
-			memcpy(member, bytes + field->byte, field->member_size);
-	}
+#pragma GCC unroll 64
+	for (size_t i = 0; i < count; i++)
+		field_decode(&fields[i], bytes, to);
 }
 
 #define FIELDS_ENCODE_INLINE(table, from, bytes)                                                   \

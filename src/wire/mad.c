@@ -1,6 +1,6 @@
 #include "wire/mad.h"
 
-#include "wire/field.h"
+#include "wire/field_inline.h"
 
 #include <errno.h>
 #include <string.h>
@@ -21,14 +21,14 @@ void mad_encode(const struct mad_header *header, uint8_t mad[MAD_SIZE])
 {
 	memset(mad, 0, MAD_SIZE);
 	mad[0] = MAD_BASE_VERSION;
-	FIELDS_ENCODE(header_fields, header, mad);
+	FIELDS_ENCODE_INLINE(header_fields, header, mad);
 }
 
 int mad_decode(const uint8_t *mad, size_t size, struct mad_header *header)
 {
 	if (size < MAD_SIZE || mad[0] != MAD_BASE_VERSION)
 		return -EBADMSG;
-	FIELDS_DECODE(header_fields, mad, header);
+	FIELDS_DECODE_INLINE(header_fields, mad, header);
 	return 0;
 }
 

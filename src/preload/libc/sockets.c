@@ -18,11 +18,16 @@ EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 	                      real()->bind(fd, address, size));
 }
 
-EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
+static int connect_elsewhere(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 {
 	udp_choose_source(fd, address.__sockaddr__, size);
+	return real()->connect(fd, address, size);
+}
+
+EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
+{
 	return (int)ON_STREAM(fd, stream_connect(stream, fd, address.__sockaddr__, size),
-	                      real()->connect(fd, address, size));
+	                      connect_elsewhere(fd, address, size));
 }
 
 EXPORT int listen(int fd, int backlog)
