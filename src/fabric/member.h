@@ -20,6 +20,12 @@ enum {
 	MESSAGE_MAX = 4192,
 };
 
+enum patrol {
+	PATROL_OFF,
+	PATROL_ON,       /* the helper will look at the inbox soon, unrung */
+	PATROL_TOO_SLOW, /* so it will, but a thread may be asleep until then */
+};
+
 struct member_record {
 	struct record record;
 	/* Held by the helper thread. The kernel marks it at death and at exec, which keeps the PID.
@@ -36,7 +42,7 @@ struct member_record {
 	_Atomic uint32_t sleepers;               /* threads that are waiting on `bell` */
 	_Atomic uint32_t bell;
 	_Atomic uint32_t helper_naps; /* odd while the helper needs its doorbell rung */
-	_Atomic bool helper_patrols;  /* it will look at the inbox soon, unrung */
+	_Atomic uint8_t patrol;       /* enum patrol */
 	struct ring inbox;
 };
 
@@ -89,7 +95,7 @@ struct member {
 	_Atomic uint64_t random_state;
 	_Atomic uint32_t spin_budget; /* nanoseconds */
 	_Atomic bool shares_cpu;
-	_Atomic uint32_t spins; /* how many in a row have paid */
+	_Atomic uint32_t spins; /* that have paid */
 	_Atomic nsec_t
 		crowded_until; /* there are more busy threads than CPUs: sleep, do not yield */
 

@@ -11,10 +11,10 @@
 #include <signal.h>
 #include <string.h>
 
-#define PATROL_PERIOD (500 * USEC)
+#define PATROL_PERIOD MSEC
 
 enum {
-	PATROL_TRAFFIC = 8 /* messages, and waits, in each period */
+	PATROL_TRAFFIC = 12 /* messages, and waits, in each period */
 };
 
 int member_doorbell(const struct member *member)
@@ -29,7 +29,7 @@ nsec_t member_idle(struct member *member)
 	member->shared->helper_naps |= 1;
 	const nsec_t deadline = member_plan_wake(member, now);
 
-	if (deadline <= now || inbox_has_mail(member) ||
+	if (deadline <= now || (member->shared->patrol != PATROL_ON && inbox_has_mail(member)) ||
 	    member->config_epoch != member->fabric->root->config_epoch)
 		return 0;
 	return deadline == NEVER ? NEVER : deadline - now;
@@ -43,24 +43,36 @@ void member_woken(struct member *member)
 	sys(read, member->doorbell, tokens, sizeof(tokens));
 }
 
-struct patrol {
+struct traffic {
 	nsec_t since;
 	uint32_t spins, messages;
 };
 
 /* How long the helper may sleep. Call member_idle afterwards, for mail that counted on a patrol. */
-static nsec_t plan_patrol(struct member *member, struct patrol *last)
+static nsec_t plan_patrol(struct member *member, struct traffic *last)
 {
-	const struct patrol now = { clock_now(), member->spins, member->shared->inbox.head };
+	const struct traffic now = { clock_now(), member->spins, member->shared->inbox.head };
 	const uint64_t periods = (now.since - last->since) / PATROL_PERIOD;
 
 	if (periods) {
-		member->shared->helper_patrols =
-			MIN(now.spins - (now.spins < last->spins ? 0 : last->spins),
-		            now.messages - last->messages) >= PATROL_TRAFFIC * periods;
+		if (MIN(now.spins - last->spins, now.messages - last->messages) <
+		    PATROL_TRAFFIC * periods)
+			member->shared->patrol = PATROL_OFF;
+		else if (member->shared->patrol == PATROL_OFF)
+			member->shared->patrol = PATROL_TOO_SLOW; /* until a spin pays */
 		*last = now;
 	}
-	return member->shared->helper_patrols ? PATROL_PERIOD : NEVER;
+	return member->shared->patrol == PATROL_OFF ? NEVER : PATROL_PERIOD;
+}
+
+/* A program that is busy with its mail must not be made to queue for the lock. */
+static void look_in_on_program(struct member *member)
+{
+	if (member->shared->spinners || !inbox_has_mail(member) ||
+	    pthread_mutex_trylock(&member->lock))
+		return;
+	member_service(member);
+	member_unlock(member);
 }
 
 static void *help(void *argument)
@@ -69,15 +81,16 @@ static void *help(void *argument)
 	struct pollfd watched[] = { { .fd = member->doorbell, .events = POLLIN },
 		                    { .fd = member->supervisor_socket, .events = POLLRDHUP },
 		                    { .fd = -1, .events = POLLIN } };
-	struct patrol patrol = { 0 };
+	struct traffic traffic = { 0 };
 
 	pthread_setname_np(pthread_self(), "softband");
 	member_live_here(member);
 	member_wake_waiters(member);
 	for (;;) {
 		const nsec_t look_in = member->source ? source_tend(member) : NEVER;
-		const nsec_t patrol_in = plan_patrol(member, &patrol), due_in = member_idle(member);
-		const nsec_t idle = MIN(due_in, patrol_in), pause = MIN(idle, look_in);
+		const nsec_t patrol_in = plan_patrol(member, &traffic),
+			     due_in = member_idle(member);
+		const nsec_t pause = MIN(MIN(due_in, patrol_in), look_in);
 		struct timespec timeout = clock_timespec(pause);
 
 		watched[2].fd = member->source && look_in == NEVER ? member->source->fd : -1;
@@ -90,9 +103,10 @@ static void *help(void *argument)
 		}
 		if (watched[0].revents & POLLNVAL)
 			watched[0].fd = -1;
-		/* A look at a polling program must not cost it the lock. */
-		if (pause == idle || watched[0].revents)
+		if (pause == due_in || watched[0].revents)
 			member_service(member);
+		else if (pause == patrol_in)
+			look_in_on_program(member);
 	}
 	return NULL;
 }

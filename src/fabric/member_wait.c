@@ -52,7 +52,7 @@ void member_rouse(struct member *member, struct member_record *record)
 		return;
 	if (record->sleepers)
 		wake_sleepers(record);
-	else if (!record->helper_patrols)
+	else if (record->patrol != PATROL_ON)
 		member_rouse_helper(member, record);
 }
 
@@ -96,6 +96,12 @@ static void yield(struct member *member, nsec_t since)
 		member->crowded_until = now + CROWDED_TIME;
 }
 
+static void change_patrol(struct member_record *record, uint8_t from, enum patrol to)
+{
+	if (record->patrol == from)
+		atomic_compare_exchange_strong(&record->patrol, &from, to);
+}
+
 bool member_spin(struct member *member, struct condition *condition)
 {
 	const nsec_t budget = MAX(member->spin_budget, SPIN_MIN), start = clock_now();
@@ -118,10 +124,10 @@ bool member_spin(struct member *member, struct condition *condition)
 			source_poll(member, false);
 		held = condition->holds(condition);
 	}
-	atomic_store_explicit(&member->spins, held ? member->spins + 1 : 0, memory_order_relaxed);
+	atomic_store_explicit(&member->spins, member->spins + held, memory_order_relaxed);
 	/* The thread may now sleep where only the helper can wake it. */
-	if (!held)
-		member->shared->helper_patrols = false;
+	change_patrol(member->shared, held ? PATROL_TOO_SLOW : PATROL_ON,
+	              held ? PATROL_ON : PATROL_TOO_SLOW);
 	withdraw(member, &member->shared->spinners);
 	member->spin_budget = (uint32_t)(held ? MIN(2 * budget, SPIN_MAX) : budget - budget / 4);
 	return held || condition->holds(condition);
