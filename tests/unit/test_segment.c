@@ -197,6 +197,26 @@ static void another_build_s_segment_is_refused(void **state)
 	assert_non_null(strstr(err.text, "another build"));
 }
 
+static void cancelled_timers_ring_for_the_helper_once(void **state)
+{
+	struct sim *sim = *state;
+	struct member *member = &sim_join(sim, "n1")->member;
+	struct timer timer = { 0 };
+	unsigned rings = 0;
+
+	for (unsigned i = 0; i < 10; i++, sim->now += MSEC) {
+		member_idle(member);
+		member_set_timer(member, &timer, sim->now + SEC);
+		member_cancel_timer(member, &timer);
+		rings += !(member->shared->helper_naps & 1);
+		member_woken(member);
+	}
+	assert_int_equal(rings, 1);
+	assert_int_equal(member_idle(member), SEC - 10 * MSEC);
+	sim->now += SEC;
+	assert_int_equal(member_idle(member), NEVER);
+}
+
 static void timers_come_in_order(UNUSED void **state)
 {
 	static struct timer timers[200];
@@ -252,6 +272,8 @@ int main(void)
 		cmocka_unit_test_setup_teardown(a_burst_beyond_the_inbox_arrives_in_order, start,
 		                                stop),
 		cmocka_unit_test_setup_teardown(another_build_s_segment_is_refused, start, stop),
+		cmocka_unit_test_setup_teardown(cancelled_timers_ring_for_the_helper_once, start,
+		                                stop),
 		cmocka_unit_test(timers_come_in_order),
 		cmocka_unit_test(the_guarded_copy_copies_until_cancelled),
 	};

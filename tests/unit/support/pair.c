@@ -1,6 +1,7 @@
 #include "pair.h"
 
 #include "fabric/journal.h"
+#include "hca/qp.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -171,6 +172,8 @@ void pair_connect(struct pair *pair)
 {
 	end_connect(pair, &pair->a, &pair->b);
 	end_connect(pair, &pair->b, &pair->a);
+	/* As after a first message, so that each test's own meets the prediction too. */
+	pair->a.qp->peer = pair->b.qp->shared;
 }
 
 struct ibv_sge end_sge(const struct end *end, uint32_t offset, uint32_t length)
