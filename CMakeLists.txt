@@ -38,8 +38,6 @@ elseif(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   add_compile_options(-O2)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     add_compile_options(-mprfchw) # or a prefetch for writing is one for reading
-    # GCC clears and copies structures with `rep`, which takes longer to start than libc to finish.
-    add_compile_options($<$<C_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
   endif()
   # A data verb crosses four layers, which only the linker can inline into one another.
   if(NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
