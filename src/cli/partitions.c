@@ -60,39 +60,44 @@ static bool is_end_port(const struct fabric *fabric, uint32_t port)
 	                                                    : fabric->ports[port].peer != NO_INDEX;
 }
 
-static struct json_object *members_with(const struct fabric *fabric, uint16_t pkey)
-{
-	struct json_object *members = json_object_new_array();
-
-	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		if (is_end_port(fabric, port) && port_pkey(&fabric->ports[port], pkey) == pkey)
-			json_object_array_add(members, name_port(fabric, port));
-	return members;
-}
-
-static struct json_object *describe(const struct fabric *fabric, uint16_t partition)
+static struct json_object *describe(uint16_t partition)
 {
 	struct json_object *entry = json_object_new_object();
 	char pkey[sizeof("0x7fff")];
 
 	snprintf(pkey, sizeof(pkey), "0x%04x", partition);
 	json_object_object_add(entry, "pkey", json_object_new_string(pkey));
-	json_object_object_add(entry, MEMBERSHIPS[0], members_with(fabric, partition | PKEY_FULL));
-	json_object_object_add(entry, MEMBERSHIPS[1], members_with(fabric, partition));
+	for (size_t kind = 0; kind < ARRAY_SIZE(MEMBERSHIPS); kind++)
+		json_object_object_add(entry, MEMBERSHIPS[kind], json_object_new_array());
 	return entry;
+}
+
+/* A manager may have written a partition into a table twice; the entry that is used counts. */
+static void list_port(const struct fabric *fabric, uint32_t port, struct json_object **by_partition)
+{
+	for (size_t i = 0; i < PKEY_TABLE_SIZE; i++) {
+		const uint16_t pkey = fabric->ports[port].pkeys[i];
+		struct json_object **entry = &by_partition[pkey_partition(pkey)];
+
+		if (!pkey_partition(pkey) || port_pkey_index(&fabric->ports[port], pkey) != i)
+			continue;
+		*entry = *entry ?: describe(pkey_partition(pkey));
+		json_object_array_add(json_object_object_get(*entry, MEMBERSHIPS[!(pkey & PKEY_FULL)]),
+		                      name_port(fabric, port));
+	}
 }
 
 static struct json_object *describe_all(const struct fabric *fabric)
 {
 	struct json_object *partitions = json_object_new_array();
-	bool used[PKEY_DEFAULT_PARTITION + 1] = { false };
+	struct json_object *by_partition[PKEY_DEFAULT_PARTITION + 1] = { 0 };
 
 	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		for (size_t i = 0; i < PKEY_TABLE_SIZE && is_end_port(fabric, port); i++)
-			used[pkey_partition(fabric->ports[port].pkeys[i])] = true;
-	for (uint32_t partition = 1; partition <= PKEY_DEFAULT_PARTITION; partition++)
-		if (used[partition])
-			json_object_array_add(partitions, describe(fabric, (uint16_t)partition));
+		if (is_end_port(fabric, port))
+			list_port(fabric, port, by_partition);
+	for (size_t partition = 0; partition < ARRAY_SIZE(by_partition); partition++)
+		if (by_partition[partition])
+			json_object_array_add(partitions, by_partition[partition]);
 	return partitions;
 }
 

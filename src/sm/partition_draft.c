@@ -8,6 +8,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,9 +17,15 @@ enum {
 	PARTITIONS = PKEY_DEFAULT_PARTITION + 1,
 	SCOPES = 16,
 	MGID_PKEY_OFFSET = 4,
-	ROUTER = 3, /* a node type that no fabric of ours has */
-	ANY_TYPE = 0,
 	BEYOND_THE_LINK = 255, /* a hop limit */
+	/* Four times what fills every table of the largest fabric. Each ALL walks them again. */
+	MENTIONS_MAX = 1 << 24,
+};
+
+struct partition_name {
+	const char *text;
+	uint16_t partition;
+	char storage[];
 };
 
 int partition_fail(const struct partition_draft *draft, const char *format, ...)
@@ -37,14 +44,40 @@ static int out_of_memory(const struct partition_draft *draft)
 	return fail(draft->err, ENOMEM, "%s: out of memory", draft->source->filename);
 }
 
+static int compare_names(const void *left, const void *right)
+{
+	const struct partition_name *a = left, *b = right;
+
+	return strcasecmp(a->text, b->text);
+}
+
+/* A partition keeps its first name, and a name stands for the highest partition that has it. */
+static int name_partition(struct partition_draft *draft, uint16_t partition, const char *text)
+{
+	if (draft->defined[partition])
+		return 0;
+	draft->defined[partition] = true;
+	struct partition_name *name = malloc(sizeof(*name) + strlen(text) + 1), **known = NULL;
+
+	if (name) {
+		name->partition = partition;
+		name->text = strcpy(name->storage, text);
+		known = tsearch(name, &draft->names, compare_names);
+	}
+	if (known)
+		(*known)->partition = MAX((*known)->partition, partition);
+	if (!known || *known != name)
+		free(name);
+	return known ? 0 : out_of_memory(draft);
+}
+
 int partition_draft_start(struct partition_draft *draft)
 {
 	const struct fabric *fabric = draft->fabric;
 
 	draft->plan = calloc(1, plan_size(fabric));
-	draft->names = calloc(PARTITIONS, sizeof(*draft->names));
-	if (!draft->plan || !draft->names ||
-	    !(draft->names[PKEY_DEFAULT_PARTITION] = strdup("Default")))
+	draft->defined = calloc(PARTITIONS, sizeof(*draft->defined));
+	if (!draft->plan || !draft->defined || directory_open(&draft->directory, fabric) < 0)
 		return out_of_memory(draft);
 	for (uint32_t port = 0; port < fabric->root->port_count; port++) {
 		const bool manages = fabric->ports[port].seats_builtin;
@@ -53,25 +86,32 @@ int partition_draft_start(struct partition_draft *draft)
 			PKEY_DEFAULT_PARTITION | (manages ? PKEY_FULL : 0);
 		draft->manager = manages ? port : draft->manager;
 	}
-	return 0;
+	return name_partition(draft, PKEY_DEFAULT_PARTITION, "Default");
+}
+
+static void leave_in_plan(void *group UNUSED)
+{
 }
 
 void partition_draft_end(struct partition_draft *draft)
 {
-	for (size_t partition = 0; draft->names && partition < PARTITIONS; partition++)
-		free(draft->names[partition]);
-	free(draft->names);
+	tdestroy(draft->names, free);
+	tdestroy(draft->groups, leave_in_plan);
+	directory_close(&draft->directory);
+	free(draft->defined);
 	free(draft->plan);
 }
 
 /* As OpenSM does: the partition that has this name, or else the next number not yet taken. */
 static uint16_t choose_partition(struct partition_draft *draft, const char *name)
 {
-	for (uint16_t partition = PKEY_DEFAULT_PARTITION; *name && partition > 0; partition--)
-		if (draft->names[partition] && strcasecmp(draft->names[partition], name) == 0)
-			return partition;
+	struct partition_name *const *known =
+		tfind(&(struct partition_name){ .text = name }, &draft->names, compare_names);
+
+	if (*name && known)
+		return (*known)->partition;
 	while (draft->last_chosen < PKEY_DEFAULT_PARTITION)
-		if (!draft->names[++draft->last_chosen])
+		if (!draft->defined[++draft->last_chosen])
 			return draft->last_chosen;
 	return 0;
 }
@@ -82,10 +122,8 @@ int partition_define(struct partition_draft *draft, struct definition *definitio
 		definition->partition = choose_partition(draft, definition->name);
 	if (!definition->partition)
 		return partition_fail(draft, "every P_Key is taken");
-	char **name = &draft->names[definition->partition];
-
-	if (!*name && !(*name = strdup(definition->name)))
-		return out_of_memory(draft);
+	if (name_partition(draft, definition->partition, definition->name) < 0)
+		return -ENOMEM;
 	struct group_flags broadcast = definition->flags;
 
 	broadcast.terms.mgid = mgid_broadcast(definition->partition);
@@ -98,6 +136,11 @@ static int admit_port(struct partition_draft *draft, const struct definition *de
 	uint16_t *keys = draft->plan->tables[port].keys;
 	size_t index = 0;
 
+	if (++draft->mentions > MENTIONS_MAX)
+		return partition_fail(draft,
+		                      "the file names ports more than %d times, which is the limit; "
+		                      "a keyword such as ALL counts once for each of its ports",
+		                      MENTIONS_MAX);
 	while (index < PKEY_TABLE_SIZE && keys[index] &&
 	       pkey_partition(keys[index]) != definition->partition)
 		index++;
@@ -117,30 +160,23 @@ static int admit_port(struct partition_draft *draft, const struct definition *de
 	return 0;
 }
 
-static int admit_all(struct partition_draft *draft, const struct definition *definition, int type,
-                     bool full)
+static int admit_all(struct partition_draft *draft, const struct definition *definition,
+                     struct port_list list, bool full)
 {
-	const struct fabric *fabric = draft->fabric;
 	int result = 0;
 
-	for (uint32_t port = 0; result == 0 && port < fabric->root->port_count; port++) {
-		const struct node *node = port_node(fabric, port);
-
-		if ((type == ANY_TYPE || type == node->type) &&
-		    (node->type == NODE_SWITCH) == (fabric->ports[port].number == 0))
-			result = admit_port(draft, definition, port, full);
-	}
+	for (uint32_t i = 0; result == 0 && i < list.count; i++)
+		result = admit_port(draft, definition, list.ports[i], full);
 	return result;
 }
 
-static void warn_of_guid(const struct partition_draft *draft, uint64_t guid,
-                         const struct node *node)
+static void warn_of_guid(const struct partition_draft *draft, uint64_t guid, bool of_adapter)
 {
 	char warning[512];
 
 	snprintf(warning, sizeof(warning), "%s:%u: 0x%016" PRIx64 " is %s, and is passed over",
 	         draft->source->filename, draft->line, guid,
-	         node ? "the GUID of an adapter, not of its port" : "no port's GUID");
+	         of_adapter ? "the GUID of an adapter, not of its port" : "no port's GUID");
 	if (draft->source->warn)
 		draft->source->warn(warning);
 }
@@ -148,41 +184,31 @@ static void warn_of_guid(const struct partition_draft *draft, uint64_t guid,
 static int admit_guid(struct partition_draft *draft, const struct definition *definition,
                       uint64_t guid, bool full)
 {
-	const struct fabric *fabric = draft->fabric;
-	const struct node *mistaken = NULL;
-	uint32_t port = port_by_guid(fabric, guid);
+	bool of_adapter;
+	const uint32_t port = directory_port(&draft->directory, guid, &of_adapter);
 
-	for (uint32_t index = 0; port == NO_INDEX && index < fabric->root->node_count; index++) {
-		const struct node *node = &fabric->nodes[index];
-
-		if (node->type == NODE_SWITCH && fabric->ports[node->first_port].guid == guid)
-			port = node->first_port;
-		else if (node->guid == guid)
-			mistaken = node;
-	}
 	if (port != NO_INDEX)
 		return admit_port(draft, definition, port, full);
-	warn_of_guid(draft, guid, mistaken);
+	warn_of_guid(draft, guid, of_adapter);
 	return 0;
 }
 
 static int admit_host(struct partition_draft *draft, const struct definition *definition,
                       const char *name, bool full)
 {
-	const struct fabric *fabric = draft->fabric;
-	const uint32_t host = fabric_find_host(fabric, name);
+	const struct host *host = directory_host(&draft->directory, name);
 	int result = 0;
 
-	if (host == NO_INDEX && isdigit((uint8_t)*name))
+	if (!host && isdigit((uint8_t)*name))
 		return partition_fail(draft, "'%.80s' is not a GUID: write 0x and up to 16 digits",
 		                      name);
-	if (host == NO_INDEX)
+	if (!host)
 		return partition_fail(
 			draft,
 			"'%.80s' is not a port's GUID, a host, ALL, ALL_CAS, ALL_SWITCHES, "
 			"ALL_ROUTERS or SELF",
 			name);
-	host_for_each_port(port, fabric, &fabric->hosts[host])
+	host_for_each_port(port, draft->fabric, host)
 		result = result ?: admit_port(draft, definition, port, full);
 	return result;
 }
@@ -190,23 +216,29 @@ static int admit_host(struct partition_draft *draft, const struct definition *de
 int partition_admit(struct partition_draft *draft, const struct definition *definition,
                     const char *name, bool full)
 {
-	static const struct {
+	const struct {
 		const char *keyword;
-		int type;
-	} kinds[] = { { "ALL", ANY_TYPE },
-		      { "ALL_CAS", NODE_ADAPTER },
-		      { "ALL_SWITCHES", NODE_SWITCH },
-		      { "ALL_ROUTERS", ROUTER },
-		      { "NONE", ROUTER } };
+		struct port_list list;
+	} kinds[] = { { "ALL", draft->directory.all },
+		      { "ALL_CAS", draft->directory.adapters },
+		      { "ALL_SWITCHES", draft->directory.switches },
+		      { "ALL_ROUTERS", { NULL, 0 } }, /* no fabric of ours has any */
+		      { "NONE", { NULL, 0 } },
+		      { "SELF", { &draft->manager, 1 } } };
 	uint64_t guid;
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
 		if (strcasecmp(name, kinds[i].keyword) == 0)
-			return admit_all(draft, definition, kinds[i].type, full);
-	if (strcasecmp(name, "SELF") == 0)
-		return admit_port(draft, definition, draft->manager, full);
+			return admit_all(draft, definition, kinds[i].list, full);
 	return text_to_number(name, UINT64_MAX, &guid) ? admit_guid(draft, definition, guid, full)
 	                                               : admit_host(draft, definition, name, full);
+}
+
+static int compare_groups(const void *left, const void *right)
+{
+	const struct group *a = left, *b = right;
+
+	return memcmp(a->mgid.raw, b->mgid.raw, sizeof(a->mgid.raw));
 }
 
 /* The first definition of a group stands. */
@@ -214,15 +246,16 @@ static int plan_one_group(struct partition_draft *draft, const struct group *gro
 {
 	struct partition_plan *plan = draft->plan;
 
-	for (uint32_t i = 0; i < plan->group_count; i++)
-		if (gid_equal(&plan->groups[i].mgid, &group->mgid))
-			return 0;
+	if (tfind(group, &draft->groups, compare_groups))
+		return 0;
 	if (plan->group_count == PLAN_GROUPS_MAX)
 		return partition_fail(draft,
 		                      "there are more than %d multicast groups, which is the limit",
 		                      PLAN_GROUPS_MAX);
-	plan->groups[plan->group_count++] = *group;
-	return 0;
+	struct group *planned = &plan->groups[plan->group_count++];
+
+	*planned = *group;
+	return tsearch(planned, &draft->groups, compare_groups) ? 0 : out_of_memory(draft);
 }
 
 static int complete_ip_group(const struct partition_draft *draft,

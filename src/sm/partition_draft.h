@@ -3,6 +3,7 @@
 #pragma once
 
 #include "sm/partition_file.h"
+#include "sm/partition_ports.h"
 
 enum {
 	PARTITION_NAME_SIZE = 256
@@ -29,7 +30,10 @@ struct partition_draft {
 	uint32_t line;
 	struct partition_plan *plan;
 	uint32_t manager; /* its port */
-	char **names;     /* by partition; NULL for one that is not defined */
+	struct port_directory directory;
+	bool *defined;        /* by partition */
+	void *names, *groups; /* tsearch trees: of struct partition_name, and of the plan's groups */
+	uint32_t mentions;    /* of ports */
 	uint16_t last_chosen;
 };
 

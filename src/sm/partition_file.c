@@ -4,7 +4,7 @@
  *	[NAME][=PKEY][,FLAG[=VALUE]]... : [PORT[=MEMBERSHIP]][,PORT...] ;
  *
  * Among the ports, a line may be "mgid=GID[,FLAG=VALUE]...". A line's end separates ports as a
- *comma does, and as in OpenSM a flag or a membership may be cut short.
+ * comma does, and as in OpenSM a flag or a membership may be cut short.
  */
 #include "base/text.h"
 #include "fabric/topology_scan.h"
@@ -249,14 +249,15 @@ static int read_group(struct reader *reader, struct item *item)
 	return result ?: partition_add_group(&reader->draft, &reader->definition, group);
 }
 
+/* It looks ahead only after a P_Key, which no port has, or a long line would be read many times. */
 static bool colon_follows(const struct reader *reader, const struct item *item)
 {
 	struct scanner rest = reader->line;
 
+	if (item->delimiter != ',' || !isdigit((uint8_t)item->value[0]))
+		return item->delimiter == ':';
 	take_until(&rest, ":;");
-	return item->delimiter == ':' ||
-	       (item->delimiter == ',' && item->has_value && isdigit((uint8_t)item->value[0]) &&
-	        scan_char(&rest, ':'));
+	return scan_char(&rest, ':');
 }
 
 static int read_port(struct reader *reader, struct item *item)

@@ -5,6 +5,8 @@
 #include "support/sa_rig.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 /* Such as "7fff 8010|7fff|7fff|7fff", for n1 to n4. */
 static const char *tables(const struct subnet *subnet)
@@ -38,6 +40,7 @@ static void files_give_their_tables(void **state)
 		  "7fff 8010|7fff 0010|7fff 0010|7fff" },
 		{ "A=0x80 : defmember=full : n1;", "7fff 8080|7fff|7fff|7fff" },
 		{ "A=5:n1,n2; B=6,indx0:n1=full;", "8006 7fff 0005|7fff 0005|7fff|7fff" },
+		{ "A=9:; a=5:; A:n1; B=5:; B:n2;", "7fff 0009|7fff 0001|7fff|7fff" },
 		{ "A=5: 0x1234, n4;", "7fff|7fff|7fff|7fff 0005" },
 		{ "\xef\xbb\xbf# a; b: c\r\n\r\nMy store = 0X5 ,\r\n\tipoib\r\n:\r\n n1 = FULL # "
 		  "one\r\n n2,\r\n;\r\n",
@@ -63,6 +66,57 @@ static void a_guid_may_be_hexadecimal_or_decimal(void **state)
 	            (unsigned long long)subnet_port(*state, N3)->guid);
 	subnet_partition(*state, file);
 	assert_string_equal(tables(*state), "7fff|7fff 8005|7fff 0005|7fff");
+}
+
+static void a_switch_is_named_by_its_guid(void **state)
+{
+	const struct subnet *subnet = *state;
+	const struct fabric *fabric = subnet->fabric;
+	const struct port *leaf = &fabric->ports[port_addressed(fabric, subnet_port(subnet, N3)->peer)];
+	char file[64] = "";
+
+	text_append(file, sizeof(file), "A=5: %#llx=full;", (unsigned long long)leaf->guid);
+	subnet_partition(*state, file);
+	assert_int_equal(leaf->pkeys[1], 0x8005);
+	assert_string_equal(tables(subnet), "7fff|7fff|7fff|7fff");
+}
+
+/* Each copy has its number, from zero, between the two parts. */
+static char *repeated(char *end, const char *before, const char *after, unsigned times)
+{
+	for (unsigned i = 0; i < times; i++)
+		end += sprintf(end, "%s%u%s", before, i, after);
+	return end;
+}
+
+static void every_key_can_be_taken_by_name_and_no_more(void **state)
+{
+	char *const file = malloc(1 << 20), *end = repeated(file, "t", ":;\n", 0x7ffe);
+	struct error err;
+
+	stpcpy(end, "T32765:n1;");
+	subnet_partition(*state, file);
+	assert_string_equal(tables(*state), "7fff 7ffe|7fff|7fff|7fff");
+	stpcpy(end, "more:n1;");
+	assert_int_equal(subnet_try_partitions(*state, file, &err), -EINVAL);
+	assert_string_equal(err.text, "file:32767: every P_Key is taken");
+	free(file);
+}
+
+static void mentions_of_ports_have_a_limit(void **state UNUSED)
+{
+	char *const text = malloc(1 << 16);
+	struct error err;
+
+	repeated(text, "Ca 128 \"h", "\"\n", 32);
+	struct subnet subnet = { .sim = sim_start(text) };
+
+	subnet.fabric = &subnet.sim->fabric;
+	stpcpy(repeated(stpcpy(text, "A=5:"), "ALL #", "\n", 4096), "h7");
+	assert_int_equal(subnet_try_partitions(&subnet, text, &err), -EINVAL);
+	assert_non_null(strstr(err.text, "file:4097: the file names ports more than 16777216 times"));
+	sim_stop(subnet.sim);
+	free(text);
 }
 
 static void mistakes_get_their_line_and_change_nothing(void **state)
@@ -188,6 +242,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		SUBNET_TEST(files_give_their_tables),
 		SUBNET_TEST(a_guid_may_be_hexadecimal_or_decimal),
+		SUBNET_TEST(a_switch_is_named_by_its_guid),
+		SUBNET_TEST(every_key_can_be_taken_by_name_and_no_more),
+		cmocka_unit_test(mentions_of_ports_have_a_limit),
 		SUBNET_TEST(mistakes_get_their_line_and_change_nothing),
 		SUBNET_TEST(groups_take_their_partitions_flags),
 		SUBNET_TEST(every_truncation_is_read_or_refused_with_a_line),
