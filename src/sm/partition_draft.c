@@ -137,10 +137,11 @@ static int admit_port(struct partition_draft *draft, const struct definition *de
 	size_t index = 0;
 
 	if (++draft->mentions > MENTIONS_MAX)
-		return partition_fail(draft,
-		                      "the file names ports more than %d times, which is the limit; "
-		                      "a keyword such as ALL counts once for each of its ports",
-		                      MENTIONS_MAX);
+		return partition_fail(
+			draft,
+			"the file names ports more than %d times, which is the limit; "
+			"a keyword such as ALL counts once for each of its ports",
+			MENTIONS_MAX);
 	while (index < PKEY_TABLE_SIZE && keys[index] &&
 	       pkey_partition(keys[index]) != definition->partition)
 		index++;

@@ -31,9 +31,10 @@ struct partition_draft {
 	struct partition_plan *plan;
 	uint32_t manager; /* its port */
 	struct port_directory directory;
-	bool *defined;        /* by partition */
-	void *names, *groups; /* tsearch trees: of struct partition_name, and of the plan's groups */
-	uint32_t mentions;    /* of ports */
+	bool *defined; /* by partition */
+	void *names,
+		*groups;   /* tsearch trees: of struct partition_name, and of the plan's groups */
+	uint32_t mentions; /* of ports */
 	uint16_t last_chosen;
 };
 

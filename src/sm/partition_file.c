@@ -329,6 +329,16 @@ int partitions_apply(const struct fabric *fabric, const struct partition_source 
 
 	if (result == 0 && plan_adopt(fabric, reader.draft.plan))
 		result = fail(err, ENOMEM, "%s: shared memory is full", source->filename);
+	if (result == 0 && !reader.definition_line && source->warn) {
+		struct error warning;
+
+		error_set(
+			&warning,
+			"%s defines no partition, so every host is a limited member of the default "
+			"one, and cannot reach another",
+			source->filename);
+		source->warn(warning.text);
+	}
 	partition_draft_end(&reader.draft);
 	if (result)
 		return result;

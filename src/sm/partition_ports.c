@@ -45,8 +45,9 @@ static void sort_guids(const struct fabric *fabric, struct guid_entry *guids)
 {
 	for (uint32_t index = 0; index < fabric->root->node_count; index++) {
 		const struct node *node = &fabric->nodes[index];
-		const uint64_t guid =
-			node->type == NODE_SWITCH ? fabric->ports[node->first_port].guid : node->guid;
+		const uint64_t guid = node->type == NODE_SWITCH
+		                              ? fabric->ports[node->first_port].guid
+		                              : node->guid;
 
 		guids[index] = (struct guid_entry){ guid, node->type, node->first_port };
 	}
@@ -68,8 +69,9 @@ int directory_open(struct port_directory *directory, const struct fabric *fabric
 	directory->adapters = list_end_ports(fabric, NODE_ADAPTER, directory->end_ports);
 	directory->switches = list_end_ports(fabric, NODE_SWITCH,
 	                                     directory->end_ports + directory->adapters.count);
-	directory->all = (struct port_list){ directory->end_ports,
-		                             directory->adapters.count + directory->switches.count };
+	directory->all =
+		(struct port_list){ directory->end_ports,
+		                    directory->adapters.count + directory->switches.count };
 	for (uint32_t host = 0; host < root->host_count; host++)
 		directory->hosts[host] = &fabric->hosts[host];
 	qsort(directory->hosts, root->host_count, sizeof(const struct host *), compare_hosts);
@@ -97,7 +99,8 @@ static const struct guid_entry *find_guid(const struct port_directory *directory
                                           uint8_t type)
 {
 	return bsearch(&(struct guid_entry){ .guid = guid, .type = type }, directory->guids,
-	               directory->fabric->root->node_count, sizeof(struct guid_entry), compare_guids);
+	               directory->fabric->root->node_count, sizeof(struct guid_entry),
+	               compare_guids);
 }
 
 uint32_t directory_port(const struct port_directory *directory, uint64_t guid, bool *of_adapter)

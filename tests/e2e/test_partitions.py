@@ -40,6 +40,11 @@ class BuiltIn(PartitionTest):
         listener.kill()
         return run
 
+    def test_an_empty_file_gets_a_warning(self) -> None:
+        loaded = self.fabric.softband("partitions", self.fabric.write("empty.conf", "# to do\n"))
+        self.assertIn("empty.conf defines no partition", loaded.stderr)
+        self.assertEqual(self.partitions()[0]["limited"], ["n1", "n2", "n3", "n4"])
+
     def test_the_ports_have_what_the_file_says(self) -> None:
         self.assertEqual(self.partitions(), SITE_PARTITIONS)
         table = "/sys/class/infiniband/softband0/ports/1/pkeys"

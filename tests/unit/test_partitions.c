@@ -72,7 +72,8 @@ static void a_switch_is_named_by_its_guid(void **state)
 {
 	const struct subnet *subnet = *state;
 	const struct fabric *fabric = subnet->fabric;
-	const struct port *leaf = &fabric->ports[port_addressed(fabric, subnet_port(subnet, N3)->peer)];
+	const struct port *leaf =
+		&fabric->ports[port_addressed(fabric, subnet_port(subnet, N3)->peer)];
 	char file[64] = "";
 
 	text_append(file, sizeof(file), "A=5: %#llx=full;", (unsigned long long)leaf->guid);
@@ -114,7 +115,8 @@ static void mentions_of_ports_have_a_limit(void **state UNUSED)
 	subnet.fabric = &subnet.sim->fabric;
 	stpcpy(repeated(stpcpy(text, "A=5:"), "ALL #", "\n", 4096), "h7");
 	assert_int_equal(subnet_try_partitions(&subnet, text, &err), -EINVAL);
-	assert_non_null(strstr(err.text, "file:4097: the file names ports more than 16777216 times"));
+	assert_non_null(
+		strstr(err.text, "file:4097: the file names ports more than 16777216 times"));
 	sim_stop(subnet.sim);
 	free(text);
 }
