@@ -15,6 +15,18 @@ static bool starts_with(const struct scanner *line, const char *text)
 	return remaining(line) >= strlen(text) && strncasecmp(line->at, text, strlen(text)) == 0;
 }
 
+/* Of a terminal's code for a colour or for clearing the line, such as ESC [1;32m; or zero. */
+static size_t colour_length(const struct scanner *line)
+{
+	if (!starts_with(line, "\x1b["))
+		return 0;
+	const char *at = line->at + 2;
+
+	while (at < line->end && (isdigit((uint8_t)*at) || *at == ';'))
+		at++;
+	return at < line->end && (*at == 'm' || *at == 'K') ? (size_t)(at + 1 - line->at) : 0;
+}
+
 /* Text pasted from a web page has no-break spaces, and joined files have byte order marks. */
 static size_t blank_length(const struct scanner *line)
 {
@@ -23,7 +35,7 @@ static size_t blank_length(const struct scanner *line)
 	if (isspace((uint8_t)*line->at) || *line->at == '\x1a')
 		return 1;
 	if (isascii((uint8_t)*line->at))
-		return 0;
+		return *line->at == '\x1b' ? colour_length(line) : 0;
 	return starts_with(line, "\xc2\xa0") ? 2 : starts_with(line, "\xef\xbb\xbf") ? 3 : 0;
 }
 

@@ -91,6 +91,7 @@ static void a_dump_reads_the_same_however_it_was_saved(UNUSED void **state)
 	expect_dump_with("", '\n', " \n\n  ");
 	expect_dump_with("", '\t', " \xc2\xa0 ");
 	expect_dump_with("\xef\xbb\xbf", 0, "");
+	expect_dump_with("", '\n', "\x1b[m\x1b[K\n\x1b[1;32m");
 	expect_dump_with("Last login: today\n[root@head ~]# ibnetdiscover\n", 0, "");
 	expect_dump_with("ibwarn: [7] mad_rpc: _do_madrpc failed; dport (DR path 0,1)\n", 0, "");
 	for (size_t i = 0; i < sizeof(DUMP); i++)
