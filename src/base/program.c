@@ -14,7 +14,10 @@
 enum {
 	SCRIPT_DEPTH_MAX = 4, /* as in Linux */
 	SHEBANG_SIZE = 256,
-	SEARCHED_SIZE_MAX = 8 << 20, /* the search delays the program's start */
+	SEGMENTS_MAX = 65536 / sizeof(Elf64_Phdr), /* Linux starts no program with more */
+	/* Both searches delay the program's start. */
+	DYNAMIC_ENTRIES_MAX = 4096,
+	SEARCHED_SIZE_MAX = 8 << 20,
 };
 
 struct image {
@@ -89,7 +92,7 @@ static bool open_image(const char *path, struct image *image)
 static bool find_segment(const struct image *image, uint32_t type, uint64_t address,
                          Elf64_Phdr *segment)
 {
-	for (size_t i = 0; i < image->header.e_phnum; i++) {
+	for (size_t i = 0; i < MIN(image->header.e_phnum, SEGMENTS_MAX); i++) {
 		if (!read_at(image, image->header.e_phoff + i * sizeof(*segment), segment,
 		             sizeof(*segment)))
 			break;
@@ -100,18 +103,31 @@ static bool find_segment(const struct image *image, uint32_t type, uint64_t addr
 	return false;
 }
 
-/* The value of the next dynamic entry with this tag, from `*index` on. */
-static bool next_dynamic(const struct image *image, int64_t tag, size_t *index, uint64_t *value)
+/* The entries of the dynamic segment that are still to be read. */
+struct dynamic {
+	uint64_t offset, left;
+};
+
+static struct dynamic find_dynamic(const struct image *image)
 {
-	Elf64_Phdr dynamic;
+	Elf64_Phdr segment;
+
+	if (!find_segment(image, PT_DYNAMIC, 0, &segment))
+		return (struct dynamic){ 0 };
+	return (struct dynamic){ segment.p_offset,
+		                 MIN(segment.p_filesz / sizeof(Elf64_Dyn), DYNAMIC_ENTRIES_MAX) };
+}
+
+/* The value of the next entry with this tag. */
+static bool next_dynamic(const struct image *image, struct dynamic *dynamic, int64_t tag,
+                         uint64_t *value)
+{
 	Elf64_Dyn entry;
 
-	if (!find_segment(image, PT_DYNAMIC, 0, &dynamic))
-		return false;
-	while (*index < dynamic.p_filesz / sizeof(entry) &&
-	       read_at(image, dynamic.p_offset + (*index)++ * sizeof(entry), &entry,
-	               sizeof(entry)) &&
+	while (dynamic->left && read_at(image, dynamic->offset, &entry, sizeof(entry)) &&
 	       entry.d_tag != DT_NULL) {
+		dynamic->offset += sizeof(entry);
+		dynamic->left--;
 		*value = entry.d_un.d_val;
 		if (entry.d_tag == tag)
 			return true;
@@ -126,11 +142,12 @@ static const char *image_obstacle(const struct image *image)
 
 	if (image->header.e_ident[EI_CLASS] != ELFCLASS64)
 		return "is a 32-bit program";
-	/* The loader itself has no interpreter either, but it has a library's name. */
-	if (find_segment(image, PT_INTERP, 0, &interpreter) ||
-	    next_dynamic(image, DT_SONAME, &(size_t){ 0 }, &name))
+	if (find_segment(image, PT_INTERP, 0, &interpreter))
 		return NULL;
-	return "is statically linked";
+	struct dynamic dynamic = find_dynamic(image);
+
+	/* The loader itself has no interpreter either, but it has a library's name. */
+	return next_dynamic(image, &dynamic, DT_SONAME, &name) ? NULL : "is statically linked";
 }
 
 static const char *obstacle_at(const char *path, unsigned depth)
@@ -145,9 +162,12 @@ static const char *obstacle_at(const char *path, unsigned depth)
 	sys_close(image.fd);
 	if (strncmp(line, "#!", 2) != 0)
 		return reason ?: program_privilege(path);
-	const char *interpreter = strtok_r(line + 2, " \t\n", &rest);
+	line[strcspn(line, "\n")] = '\0';
+	const char *interpreter = strtok_r(line + 2, " \t", &rest);
 
-	if (!interpreter || depth == SCRIPT_DEPTH_MAX || !obstacle_at(interpreter, depth + 1))
+	/* Linux runs nothing else, and merely opening a device may set it going. */
+	if (!interpreter || !is_executable(interpreter) || depth == SCRIPT_DEPTH_MAX ||
+	    !obstacle_at(interpreter, depth + 1))
 		return NULL;
 	return "has an interpreter that takes no preload";
 }
@@ -170,14 +190,15 @@ static bool is_rdma_library(const char *name)
 
 static bool needs_rdma_library(const struct image *image)
 {
+	struct dynamic entries = find_dynamic(image), needed = entries;
 	uint64_t strings, at;
 	Elf64_Phdr load;
 	char name[16] = "";
 
-	if (!next_dynamic(image, DT_STRTAB, &(size_t){ 0 }, &strings) ||
+	if (!next_dynamic(image, &entries, DT_STRTAB, &strings) ||
 	    !find_segment(image, PT_LOAD, strings, &load))
 		return false;
-	for (size_t index = 0; next_dynamic(image, DT_NEEDED, &index, &at);)
+	while (next_dynamic(image, &needed, DT_NEEDED, &at))
 		if (read_at(image, load.p_offset + strings - load.p_vaddr + at, name,
 		            sizeof(name) - 1) &&
 		    is_rdma_library(name))
