@@ -177,5 +177,6 @@ class Tools(Looking):
         self.assertEqual((qp["type"], qp["pid"], qp["comm"]), ("RC", server.pid, "rping"))
         self.assertEqual([summary[key] for key in ("pd", "cq", "qp", "cm_id")], [1, 1, 1, 2])
         self.assertEqual(len(self.json("rdma -j resource show mr")), summary["mr"])
+        self.assertEqual([cq["users"] for cq in self.json("rdma -j resource show cq")], [2])
         server.kill()
         self.assertEqual(self.json("rdma -j resource")[0]["qp"], 0)

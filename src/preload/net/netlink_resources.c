@@ -130,26 +130,38 @@ static void take_qps(struct census *census)
 	}
 }
 
-static uint64_t users_of(const struct fabric *fabric, const struct cq_record *cq)
+/* A CQ that was made since `users` was sized is left out. */
+static void count_user(const struct fabric *fabric, offset_t at, uint32_t *users, uint32_t cqs)
 {
-	uint64_t users = 0;
+	const uint32_t index =
+		at ? handle_index(record_handle(segment_at(&fabric->segment, at))) : cqs;
 
-	pool_for_each(struct qp_record, qp, fabric, POOL_QP) {
-		users += qp->number && segment_at(&fabric->segment, qp->send_cq) == cq;
-		users += qp->number && segment_at(&fabric->segment, qp->recv_cq) == cq;
-	}
-	return users;
+	if (index < cqs)
+		users[index]++;
 }
 
 static void take_cqs(struct census *census)
 {
+	const uint32_t cqs = pool_size(census->fabric, POOL_CQ);
+	uint32_t *users = calloc(cqs + 1, sizeof(*users)); /* by the CQ's index */
+
+	census->reply->failed |= !users;
+	if (!users)
+		return;
+	pool_for_each(struct qp_record, qp, census->fabric, POOL_QP) {
+		count_user(census->fabric, qp->number ? qp->send_cq : 0, users, cqs);
+		count_user(census->fabric, qp->number ? qp->recv_cq : 0, users, cqs);
+	}
 	pool_for_each(struct cq_record, cq, census->fabric, POOL_CQ) {
-		if (!begin(census, plain_item(&cq->record)))
+		const struct item item = plain_item(&cq->record);
+
+		if (item.number >= cqs || !begin(census, item))
 			continue;
 		REPLY_NUMBER(census->reply, NLDEV(RES_CQE), 32, cq->ring.mask);
-		REPLY_NUMBER(census->reply, NLDEV(RES_USECNT), 64, users_of(census->fabric, cq));
+		REPLY_NUMBER(census->reply, NLDEV(RES_USECNT), 64, users[item.number]);
 		finish(census);
 	}
+	free(users);
 }
 
 static void take_srqs(struct census *census)
