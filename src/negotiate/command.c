@@ -188,23 +188,26 @@ static int take_event(struct channel *channel, struct command *command)
 	return 0;
 }
 
+#define NAMES_ID(type) .names_id = true, .id_at = offsetof(struct rdma_ucm_##type, id)
 #define ON_ID(name, type, handler)                                                                 \
-	[RDMA_USER_CM_CMD_##name] = { .names_id = true,                                            \
-		                      .id_at = offsetof(struct rdma_ucm_##type, id),               \
-		                      .on_id = (handler) }
-#define ON_CHANNEL(name, handler) [RDMA_USER_CM_CMD_##name] = { .on_channel = (handler) }
+	[RDMA_USER_CM_CMD_##name] = { NAMES_ID(type), .on_id = (handler) }
 
 static const struct handling {
 	bool names_id;
 	size_t id_at;
+	size_t least_out; /* of a response that we write, unchecked by the kernel; it comes first */
 	int (*on_id)(struct id *id, struct command *command);
 	int (*on_channel)(struct channel *channel, struct command *command);
 } handlings[] = {
-	ON_CHANNEL(CREATE_ID, create_id),
-	ON_CHANNEL(GET_EVENT, take_event),
-	ON_CHANNEL(LEAVE_MCAST, leave_group),
-	ON_CHANNEL(MIGRATE_ID, migrate_id),
-	ON_ID(DESTROY_ID, destroy_id, destroy_id),
+	[RDMA_USER_CM_CMD_CREATE_ID] = { .on_channel = create_id },
+	[RDMA_USER_CM_CMD_LEAVE_MCAST] = { .on_channel = leave_group },
+	[RDMA_USER_CM_CMD_GET_EVENT] = { .on_channel = take_event,
+	                                 .least_out =
+	                                         offsetof(struct rdma_ucm_event_resp, reserved) },
+	[RDMA_USER_CM_CMD_MIGRATE_ID] = { .on_channel = migrate_id,
+	                                  .least_out = sizeof(struct rdma_ucm_migrate_resp) },
+	[RDMA_USER_CM_CMD_DESTROY_ID] = { NAMES_ID(destroy_id), .on_id = destroy_id,
+	                                  .least_out = sizeof(struct rdma_ucm_destroy_id_resp) },
 	ON_ID(BIND_IP, bind_ip, NULL),
 	ON_ID(RESOLVE_IP, resolve_ip, NULL),
 	ON_ID(RESOLVE_ROUTE, resolve_route, NULL),
@@ -224,12 +227,25 @@ static const struct handling {
 	ON_ID(JOIN_MCAST, join_mcast, join_group),
 };
 
+static int check_sizes(const struct handling *handling, const struct command *command)
+{
+	if (handling->names_id && command->header.in < handling->id_at + sizeof(uint32_t))
+		return -EINVAL;
+	if (!handling->least_out)
+		return 0;
+	if (command->header.in < sizeof(command->get_event.response))
+		return -EINVAL;
+	if (command->header.out < handling->least_out)
+		return -ENOSPC;
+	return command->get_event.response ? 0 : -EFAULT;
+}
+
 static int dispatch(struct channel *channel, const void *bytes, size_t size, bool *waits)
 {
 	struct command command = { 0 };
 	uint32_t handle;
 
-	memcpy(&command, bytes, MIN(size, sizeof(command)));
+	memcpy(&command.header, bytes, MIN(size, sizeof(command.header)));
 	/* The kernel refuses a child. A newer command has its handle right, unless it was retried.
 	 */
 	if (channel->opener != getpid() || command.header.cmd >= ARRAY_SIZE(handlings))
@@ -238,6 +254,12 @@ static int dispatch(struct channel *channel, const void *bytes, size_t size, boo
 		return -EINVAL;
 	const struct handling *handling = &handlings[command.header.cmd];
 
+	memcpy(command.bytes, (const uint8_t *)bytes + sizeof(command.header),
+	       MIN(command.header.in, sizeof(command.bytes)));
+	const int fault = check_sizes(handling, &command);
+
+	if (fault)
+		return fault;
 	*waits = command.header.cmd == RDMA_USER_CM_CMD_GET_EVENT;
 	if (handling->on_channel)
 		return handling->on_channel(channel, &command);

@@ -170,6 +170,7 @@ class Channels(CmaTest):
 
     def test_mistakes_get_linuxs_errors(self) -> None:
         self.scenario("mistakes")
+        self.scenario("malformed")
 
     def test_the_end_of_the_fabric_removes_the_device(self) -> None:
         program = self.fabric.start_on("n1", "cm_channel", "removal")

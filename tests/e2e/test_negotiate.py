@@ -94,7 +94,7 @@ class OnTheFabric(FabricTest):
                 self.pair("", "", name, "n2")
 
     def test_channels_behave_as_the_kernels(self) -> None:
-        for name in ("readiness", "signals", "cancel", "threads", "migrate", "closing", "forking"):
+        for name in "readiness signals cancel threads migrate closing forking malformed".split():
             with self.subTest(name):
                 self.start("n1", "--mtu 1024", "cm_channel", name).finish()
 

@@ -311,10 +311,6 @@ static ssize_t write_command(int fd, uint32_t command, uint16_t in, uint16_t out
 
 static void mistakes(void)
 {
-	enum {
-		DESTROY_ID = 1,
-		GET_OPTION = 13
-	};
 	struct rdma_cm_id *id = new_id(new_channel(), RDMA_PS_UDP), *never;
 	union address group = address_of("224.0.0.9", 0);
 	const int fd = id->channel->fd;
@@ -325,6 +321,20 @@ static void mistakes(void)
 	CHECK_FAILS(rdma_join_multicast(resolve(id, here()), &group.any, NULL), EINVAL);
 	CHECK_FAILS(rdma_listen(id, 0), EINVAL);
 	CHECK_FAILS(read(fd, &group, sizeof(group)), EINVAL);
+	CHECK(!rdma_destroy_id(id));
+}
+
+static void malformed(void)
+{
+	enum {
+		CREATE_ID = 0,
+		DESTROY_ID = 1,
+		GET_EVENT = 12,
+		GET_OPTION = 13,
+		MIGRATE_ID = 18,
+	};
+	const int fd = new_channel()->fd;
+
 	CHECK_FAILS(write(fd, "x", 1), EINVAL);
 	CHECK_FAILS(write_command(fd, 1000, 16, 4, 0), EINVAL);
 	CHECK_FAILS(write_command(fd, GET_OPTION, 16, 4, 0), ENOSYS);
@@ -332,7 +342,12 @@ static void mistakes(void)
 	CHECK_FAILS(write_command(fd, DESTROY_ID, 8, 4, 0), EINVAL);
 	CHECK_FAILS(write_command(fd, DESTROY_ID, 16, 3, 0), ENOSPC);
 	CHECK_FAILS(write_command(fd, DESTROY_ID, 16, 4, 1U << 30), ENOENT);
-	CHECK(!rdma_destroy_id(id));
+	/* With half a pointer, with too little room, and with none at all. */
+	CHECK_FAILS(write_command(fd, CREATE_ID, 12, 4, 1), EINVAL);
+	CHECK_FAILS(write_command(fd, GET_EVENT, 4, 1024, 0), EINVAL);
+	CHECK_FAILS(write_command(fd, GET_EVENT, 8, 4, 0), ENOSPC);
+	CHECK_FAILS(write_command(fd, MIGRATE_ID, 16, 0, 0), ENOSPC);
+	CHECK_FAILS(write(fd, (uint32_t[4]){ GET_EVENT, 1024 << 16 | 8 }, 16), EFAULT);
 }
 
 static void removal(void)
@@ -367,6 +382,7 @@ int main(int argc, char **argv)
 		{ "mistakes", mistakes },
 		{ "removal", removal },
 		{ "closed-meanwhile", closed_meanwhile },
+		{ "malformed", malformed },
 	};
 
 	for (size_t i = 0; argc == 2 && i < sizeof(scenarios) / sizeof(scenarios[0]); i++) {

@@ -82,6 +82,8 @@ static int read_arguments(const struct command *command, const struct rdma_ucm_c
 	memcpy(&call->in, bytes, MIN(header->in, sizeof(call->in)));
 	if (!command->least_out)
 		return 0;
+	if (header->in < command->response_at + sizeof(response))
+		return -EINVAL;
 	if (header->out < command->least_out)
 		return -ENOSPC;
 	memcpy(&response, (const uint8_t *)&call->in + command->response_at, sizeof(response));
