@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #define refuse(...) cli_usage("fault", __VA_ARGS__)
+#define RATE_FORMAT "%.15g"
 
 enum {
 	DEFAULT_SEED = 1,
@@ -76,7 +77,7 @@ static int parse_number(const char *option, const char *text, uint64_t least, ui
 
 static int parse_rate(const char *text, double *rate)
 {
-	char *end;
+	char *end, shown[32];
 
 	*rate = strtod(text, &end);
 	if (*end == '%') {
@@ -87,6 +88,9 @@ static int parse_rate(const char *text, double *rate)
 		return refuse(
 			"--rate needs a probability from 0 to 1, such as 0.05 or 5%%, not '%s'",
 			text);
+	/* So that the rule which `fault list` shows is the very one in force. */
+	snprintf(shown, sizeof(shown), RATE_FORMAT, *rate);
+	*rate = strtod(shown, NULL);
 	return EXIT_SUCCESS;
 }
 
@@ -233,5 +237,5 @@ void fault_print(const struct fabric *fabric, const struct fault_rule *rule)
 	if (rule->count != FAULT_ALWAYS)
 		printf(" --count %" PRIu64, rule->count);
 	if (rule->rate < 1)
-		printf(" --rate %.15g --seed %" PRIu64, rule->rate, rule->seed);
+		printf(" --rate " RATE_FORMAT " --seed %" PRIu64, rule->rate, rule->seed);
 }

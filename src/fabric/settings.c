@@ -1,7 +1,7 @@
 #include "fabric/settings.h"
 
 #include "base/text.h"
-#include "fabric/address.h"
+#include "fabric/ethernet.h"
 #include "fabric/managers.h"
 #include "wire/ipoib.h"
 #include "wire/mtu.h"
@@ -327,10 +327,35 @@ static struct setting_text show_text(const char *text)
 	return shown;
 }
 
-static struct setting_text show_literal(const struct fabric *fabric, enum value_kind kind,
-                                        uint64_t value)
+/* On Ethernet the value may be the lower half of an IP address, and not a GUID. */
+static struct gid gid_ending_in(const struct fabric *fabric, const struct host *host,
+                                uint64_t value)
 {
-	const struct gid gid = gid_make(GID_DEFAULT_PREFIX, value);
+	host_for_each_port(index, fabric, host) {
+		const struct port *port = &fabric->ports[index];
+
+		for (unsigned i = 0; fabric_is_ethernet(fabric) && i < gid_table_size(fabric, port);
+		     i++) {
+			const struct gid gid = gid_table_entry(fabric, port, i).gid;
+
+			if (gid_guid(&gid) == value)
+				return gid;
+		}
+	}
+	return gid_make(GID_DEFAULT_PREFIX, value);
+}
+
+static struct setting_text show_gid(struct gid gid)
+{
+	struct setting_text shown = { 0 };
+
+	inet_ntop(AF_INET6, gid.raw, shown.text, sizeof(shown.text));
+	return shown;
+}
+
+static struct setting_text show_literal(const struct fabric *fabric, const struct host *host,
+                                        enum value_kind kind, uint64_t value)
+{
 	struct setting_text shown = { 0 };
 
 	switch (kind) {
@@ -341,8 +366,7 @@ static struct setting_text show_literal(const struct fabric *fabric, enum value_
 	case VALUE_HOST:
 		return show_text(fabric->hosts[value].name);
 	case VALUE_GID:
-		inet_ntop(AF_INET6, gid.raw, shown.text, sizeof(shown.text));
-		return shown;
+		return show_gid(gid_ending_in(fabric, host, value));
 	default:
 		snprintf(shown.text, sizeof(shown.text), "%" PRIu64, value);
 		shown.is_number = true;
@@ -360,5 +384,5 @@ struct setting_text setting_show(const struct fabric *fabric, const struct host 
 	for (const struct word *word = definition->words; word->text; word++)
 		if (word->value == value)
 			return show_text(word->text);
-	return show_literal(fabric, definition->kind, value);
+	return show_literal(fabric, host, definition->kind, value);
 }

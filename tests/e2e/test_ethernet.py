@@ -26,6 +26,11 @@ class Ethernet(FabricTest):
         self.fabric.wait_listener("n2", 7174)
         return self.fabric.start_on("n1", *RPING, "-c", "-a", address), server
 
+    def test_a_wanted_gid_is_shown_as_it_was_set(self) -> None:
+        for gid in ("::ffff:127.11.0.2", "fd73:6f66:7462::2", "fe80::25b:0:0:201"):
+            self.fabric.softband("set", "n2", f"cm.gid={gid}")
+            self.assertEqual(self.fabric.status()["hosts"][1]["settings"]["cm.gid"], gid)
+
     def test_the_port_is_laid_out_as_on_common_adapters(self) -> None:
         require("ibv_devinfo")
         info = self.fabric.run_on("n2", "ibv_devinfo", "-v").stdout

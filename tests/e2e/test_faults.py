@@ -260,6 +260,8 @@ class Rules(FaultTest):
         self.assertEqual([line.split("  #")[0] for line in self.fault("list").splitlines()], rules)
         self.fault("clear")
         self.assertEqual(self.fault("list"), "")
+        self.fault("drop --rate 0.9999999999999999")
+        self.assertEqual(self.fault("list").split("  #")[0], "drop")
 
     def test_wrong_rules_are_refused_with_the_reason(self) -> None:
         for words, status, reason in [
