@@ -103,7 +103,10 @@ int srp_access_add(struct srp_access *access, const struct fabric *fabric, const
 		if (access->count == SRP_ACCESS_MAX)
 			return fail(err, E2BIG, "at most %d initiators can be allowed by name",
 			            SRP_ACCESS_MAX);
-		text_copy(word, MIN(sizeof(word), length + 1), list);
+		if (length >= sizeof(word))
+			return fail(err, EINVAL, "cannot allow '%.40s...', which is too long",
+			            list);
+		text_copy(word, length + 1, list);
 		const int result = read_rule(fabric, word, &access->rules[access->count], err);
 
 		if (result)

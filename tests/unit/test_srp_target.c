@@ -1,4 +1,5 @@
 /* The target, against an initiator that sends whatever the test says. */
+#include "base/text.h"
 #include "srp/address.h"
 #include "srp/channel.h"
 #include "support/srp_rig.h"
@@ -288,6 +289,12 @@ static void only_those_on_the_list_get_in(void **state)
 	assert_int_equal(srp_access_add(&access, &rig->sim->fabric, "n9", &err), -EINVAL);
 	assert_int_equal(srp_access_add(&access, &rig->sim->fabric, "10.0.0.0/33", &err), -EINVAL);
 	assert_int_equal(srp_access_add(&access, &rig->sim->fabric, " ,", &err), -EINVAL);
+
+	/* Cut short, this would be 10.0.0.0/0. */
+	char padded[160] = "";
+
+	text_append(padded, sizeof(padded), "10.0.0.0/%0140d", 8);
+	assert_int_equal(srp_access_add(&access, &rig->sim->fabric, padded, &err), -EINVAL);
 }
 
 static void channels_add_up_to_the_limit_or_replace_the_rest(void **state)
