@@ -7,7 +7,7 @@ target_link_libraries(fuzz_support PUBLIC test_support)
 
 # These are built only if a target links them. Neither may take over libc's names or main().
 sources_of(sources src/preload)
-list(FILTER sources EXCLUDE REGEX "/src/preload/libc/")
+list(FILTER sources EXCLUDE REGEX "/src/preload/(libc/|process.c$)")
 add_library(fuzz_support_preload STATIC EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(fuzz_support_preload PUBLIC ${below})
 sources_of(sources src/cli)

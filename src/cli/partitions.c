@@ -82,8 +82,9 @@ static void list_port(const struct fabric *fabric, uint32_t port, struct json_ob
 		if (!pkey_partition(pkey) || port_pkey_index(&fabric->ports[port], pkey) != i)
 			continue;
 		*entry = *entry ?: describe(pkey_partition(pkey));
-		json_object_array_add(json_object_object_get(*entry, MEMBERSHIPS[!(pkey & PKEY_FULL)]),
-		                      name_port(fabric, port));
+		json_object_array_add(
+			json_object_object_get(*entry, MEMBERSHIPS[!(pkey & PKEY_FULL)]),
+			name_port(fabric, port));
 	}
 }
 

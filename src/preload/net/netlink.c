@@ -61,7 +61,7 @@ static size_t gather(const struct msghdr *message, struct netlink_request *reque
 	size_t length = 0;
 
 	for (size_t i = 0; i < message->msg_iovlen; length += message->msg_iov[i++].iov_len)
-		if (length < sizeof(*request))
+		if (length < sizeof(*request) && message->msg_iov[i].iov_len)
 			memcpy((char *)request + length, message->msg_iov[i].iov_base,
 			       MIN(message->msg_iov[i].iov_len, sizeof(*request) - length));
 	return length;

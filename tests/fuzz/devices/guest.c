@@ -1,0 +1,258 @@
+#include "guest.h"
+
+#include "base/sys.h"
+#include "fabric/build.h"
+#include "fabric/ethernet.h"
+#include "fabric/settings.h"
+#include "link/fault.h"
+#include "link/power.h"
+#include "preload/file.h"
+#include "preload/paths/redirect.h"
+#include "sm/builtin.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+	TIMERS_AT_ONCE = 32
+};
+
+static const char TOPOLOGY[] = "Ca 2 \"a\" # \"n1 hca0\"\n[1](11) \"sw\"[1]\n[2](12) \"sw\"[2]\n"
+			       "Ca 2 \"b\" # \"n1 hca1\"\n[1](13) \"sw\"[3] # lid 8 lmc 1\n"
+			       "Ca 1 \"n2\"\n[1](21) \"sw\"[4]\nSwitch 4 \"sw\"\n";
+
+static struct guest *current;
+
+struct stack *process_stack(void)
+{
+	return &current->stack;
+}
+
+const struct view *process_view(void)
+{
+	return current ? &current->view : NULL;
+}
+
+const struct view *process_view_aloud(void)
+{
+	return process_view();
+}
+
+const struct view *process_glance(void)
+{
+	return process_view();
+}
+
+bool process_is_borrowed(void)
+{
+	return false;
+}
+
+void process_lock(void)
+{
+}
+
+void process_unlock(void)
+{
+}
+
+void process_explain_no_device(const struct error *err)
+{
+	fail_msg("%s", err->text);
+}
+
+static void remove_fabric(int status UNUSED, void *argument)
+{
+	struct guest *guest = argument;
+
+	if (guest->sim->supervisor)
+		guest_stop(guest);
+	sim_stop(guest->sim);
+}
+
+static void stop_supervisor(struct sim *sim)
+{
+	stack_close(sim->supervisor);
+	free(sim->supervisor);
+	sim->supervisor = NULL;
+}
+
+static void make_fabric(struct guest *guest)
+{
+	struct sim *sim = guest->sim = sim_start(NULL);
+	struct topology topology;
+
+	stop_supervisor(sim);
+	fabric_close(&sim->fabric);
+	assert_int_equal(topology_parse(TOPOLOGY, strlen(TOPOLOGY), "guest", &topology, NULL), 0);
+	assert_int_equal(fabric_create(&sim->fabric, sim->folder, NULL), 0);
+	sim->fabric.root->salt = 1;
+	assert_int_equal(fabric_build(&sim->fabric, &topology, NULL) ?: sm_sweep(&sim->fabric), 0);
+	topology_free(&topology);
+	guest->pristine_size = (size_t)lseek(sim->fabric.segment.fd, 0, SEEK_END);
+	guest->pristine = guest_buffer(guest->pristine_size);
+	memcpy(guest->pristine, sim->fabric.segment.base, guest->pristine_size);
+	on_exit(remove_fabric, guest);
+}
+
+/* Most of the segment has never been touched, and reads as zeros already. */
+static void restore_fabric(const struct guest *guest)
+{
+	const struct segment *segment = &guest->sim->fabric.segment;
+
+	for (off_t at = 0, hole; (at = lseek(segment->fd, at, SEEK_DATA)) >= 0; at = hole) {
+		hole = lseek(segment->fd, at, SEEK_HOLE);
+		memset(segment->base + at, 0, (size_t)(hole - at));
+	}
+	memcpy(segment->base, guest->pristine, guest->pristine_size);
+}
+
+void guest_start(struct guest *guest, bool ethernet)
+{
+	if (!guest->sim)
+		make_fabric(guest);
+	struct sim *sim = guest->sim;
+
+	restore_fabric(guest);
+	if (ethernet)
+		ethernet_adopt(&sim->fabric);
+	sim->now = SEC;
+	sim->supervisor = guest_buffer(sizeof(*sim->supervisor));
+	sim->members[0] = &guest->stack;
+	assert_int_equal(stack_open(sim->supervisor, sim->folder, NO_INDEX, &sim->now, NULL), 0);
+	assert_int_equal(stack_open(&guest->stack, sim->folder, 0, &sim->now, NULL), 0);
+	guest->view = (struct view){ .fabric = sim->fabric, .host = 0, .folder = sim->path };
+	guest_resume(guest);
+}
+
+void guest_resume(struct guest *guest)
+{
+	current = guest;
+}
+
+void guest_stop(struct guest *guest)
+{
+	guest->sim->members[0] = NULL;
+	stack_close(&guest->stack);
+	stop_supervisor(guest->sim);
+}
+
+int guest_open(const char *name)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/dev/infiniband/%s", name);
+	const dev_t device = path_device(path);
+
+	return device ? device_open(device, O_RDWR | O_NONBLOCK) : -ENOENT;
+}
+
+void guest_close(int fd)
+{
+	if (fd >= 0)
+		assert_int_equal(file_close(fd), 0);
+}
+
+void *guest_buffer(size_t size)
+{
+	void *buffer = calloc(1, size);
+
+	assert_non_null(buffer);
+	return buffer;
+}
+
+ssize_t guest_write(int fd, const void *bytes, size_t size)
+{
+	struct file *file = file_hold(fd);
+
+	if (!file)
+		return -EBADF;
+	uint8_t *copy = input_copy((struct input){ bytes, size });
+	const ssize_t result = file->ops->write(file, fd, copy, size);
+
+	assert_true(result == (ssize_t)size || (result < 0 && result > FILE_PASS));
+	free(copy);
+	file_put(file);
+	return result;
+}
+
+ssize_t guest_read(int fd, void *bytes, size_t room)
+{
+	struct file *file = file_hold(fd);
+
+	if (!file)
+		return -EBADF;
+	const ssize_t result = file->ops->read(file, fd, bytes, room);
+
+	assert_true(result <= (ssize_t)room && result > FILE_PASS);
+	file_put(file);
+	return result;
+}
+
+int guest_ioctl(int fd, unsigned long request, void *argument)
+{
+	struct file *file = file_hold(fd);
+
+	if (!file)
+		return -EBADF;
+	const int result = file->ops->ioctl(file, fd, request, argument);
+
+	file_put(file);
+	return result;
+}
+
+bool guest_can_read(int fd)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) > 0;
+}
+
+static void change_setting(const struct fabric *fabric, uint8_t choice)
+{
+	static const char *const SETTINGS[] = {
+		"cm.sl=3",       "port.mtu=512",          "port.mtu=4096",  "cm.veto=always",
+		"cm.veto=never", "cm.retry=off",          "cm.redirect=n2", "cm.redirect=n1",
+		"cm.mtu=1024",   "cm.redirect_kind=port", "cm.rate=10",     "cm.gid=fe80::12",
+	};
+
+	assert_int_equal(settings_set(fabric, 0, SETTINGS[choice % ARRAY_SIZE(SETTINGS)], NULL), 0);
+}
+
+static void pull_cable(const struct fabric *fabric, uint8_t choice)
+{
+	const uint32_t port = choice % fabric->root->port_count;
+
+	if (fabric->ports[port].peer != NO_INDEX &&
+	    (port_disable(fabric, port) || port_enable(fabric, port)))
+		sm_sweep(fabric);
+}
+
+static void add_fault(const struct fabric *fabric, uint8_t choice)
+{
+	const struct fault_rule rule = { .action = choice % FAULT_ERROR,
+		                         .value = MSEC,
+		                         .from = NO_INDEX,
+		                         .to = NO_INDEX,
+		                         .after = choice / FAULT_ERROR % 4,
+		                         .count = choice & 0x80 ? FAULT_ALWAYS : 1,
+		                         .rate = 1 };
+
+	faults_add(fabric, &rule, NULL);
+}
+
+void guest_disturb(struct input *input)
+{
+	const enum disturbance disturbance = input_u8(input) % DISTURBANCES;
+	const uint8_t value = input_u8(input);
+	struct sim *sim = current->sim;
+
+	if (disturbance == CHANGE_SETTING)
+		change_setting(&sim->fabric, value);
+	else if (disturbance == PULL_CABLE)
+		pull_cable(&sim->fabric, value);
+	else if (disturbance == ADD_FAULT)
+		add_fault(&sim->fabric, value);
+	else
+		for (unsigned i = 0; i < value % TIMERS_AT_ONCE; i++)
+			sim_step(sim, NEVER);
+}

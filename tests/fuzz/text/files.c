@@ -1,0 +1,106 @@
+/* partitions.conf and libsdp.conf. */
+#include "fuzz/support/lines.h"
+#include "readers.h"
+#include "sdp/rules.h"
+#include "sm/partition_file.h"
+#include "wire/pkey.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int apply(const struct fabric *fabric, struct text_file text, struct error *err)
+{
+	return partitions_apply(fabric, &(struct partition_source){ "f", text, NULL }, err);
+}
+
+static uint64_t digest_plan(const struct fabric *fabric)
+{
+	uint64_t digest = 0;
+	struct group group;
+
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		for (size_t i = 0; i < PKEY_TABLE_SIZE; i++)
+			digest = mix64(digest + fabric->ports[port].pkeys[i]);
+	for (uint32_t i = 0; plan_group(fabric, i, &group); i++)
+		digest =
+			mix64(digest + gid_guid(&group.mgid) + group.qkey + group.mtu + group.pkey);
+	return digest;
+}
+
+/* Each table has the default partition, no other twice, and no gap. */
+static void check_tables(const struct fabric *fabric)
+{
+	for (uint32_t index = 0; index < fabric->root->port_count; index++) {
+		const struct port *port = &fabric->ports[index];
+		bool has_default = false;
+
+		for (size_t i = 0; i < PKEY_TABLE_SIZE; i++) {
+			const uint16_t partition = pkey_partition(port->pkeys[i]);
+
+			has_default |= partition == PKEY_DEFAULT_PARTITION;
+			for (size_t before = 0; port->pkeys[i] && before < i; before++)
+				assert_true(partition && port->pkeys[before] &&
+				            pkey_partition(port->pkeys[before]) != partition);
+		}
+		assert_true(has_default);
+	}
+}
+
+void read_partitions(struct sim *sim, struct input text)
+{
+	const struct fabric *fabric = &sim->fabric;
+	const struct text_file windows = lines_as_on_windows(text);
+	const uint64_t before = digest_plan(fabric);
+	struct error err, twin_err;
+	const int result = apply(fabric, (struct text_file){ (char *)text.data, text.left }, &err);
+	const uint64_t after = digest_plan(fabric);
+
+	assert_int_equal(apply(fabric, windows, &twin_err), result);
+	assert_int_equal(digest_plan(fabric), after);
+	if (result < 0) {
+		assert_names_a_line(&err, "f:", text);
+		assert_string_equal(err.text, twin_err.text);
+		assert_int_equal(after, before);
+	} else {
+		check_tables(fabric);
+		assert_int_equal(apply(fabric, (struct text_file){ windows.bytes, 0 }, NULL), 0);
+	}
+	free(windows.bytes);
+}
+
+/* A rule takes its own address and first port, unless an earlier one does. */
+static void check_rule(const struct sdp_rules *rules, const struct sdp_rule *rule)
+{
+	const union cma_address own = { .in6 = { .sin6_family = AF_INET6,
+		                                 .sin6_port = htobe16(rule->first_port),
+		                                 .sin6_addr = rule->address } };
+	const struct sdp_rule *found = sdp_rules_match(rules, rule->role, rule->program, &own);
+
+	if (!strpbrk(rule->program, "[\\"))
+		assert_true(found && found <= rule);
+}
+
+void read_sdp_rules(struct sim *sim UNUSED, struct input text)
+{
+	const struct text_file windows = lines_as_on_windows(text);
+	struct sdp_rules rules, twin;
+	struct error err, twin_err;
+	const int result = sdp_rules_parse(&rules, (const char *)text.data, text.left, "f", &err);
+
+	assert_int_equal(sdp_rules_parse(&twin, windows.bytes, windows.length, "f", &twin_err),
+	                 result);
+	free(windows.bytes);
+	if (result < 0) {
+		assert_names_a_line(&err, "f, line ", text);
+		assert_string_equal(err.text, twin_err.text);
+	}
+	assert_int_equal(rules.count, twin.count);
+	assert_string_equal(rules.log_file, twin.log_file);
+	for (size_t i = 0; i < rules.count; i++) {
+		assert_int_equal(rules.rules[i].line, twin.rules[i].line);
+		assert_int_equal(rules.rules[i].last_port, twin.rules[i].last_port);
+		check_rule(&rules, &rules.rules[i]);
+	}
+	sdp_rules_free(&rules);
+	sdp_rules_free(&twin);
+}
