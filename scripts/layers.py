@@ -13,12 +13,12 @@ from pathlib import Path
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">]+)', re.MULTILINE)
 NOT_CODE = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
 TAG = r"(?:struct|union|enum) \w+"
-# The first group holds what stands before the name, such as `static`.
+# Of a function, a variable, a type and a macro. The first group holds what stands before the name.
 DEFINITIONS = [
     re.compile(pattern, re.MULTILINE)
     for pattern in (
-        r"^(\w[^;{}=]*?)\b(?![A-Z_]+\(|__attr)(\w+)\([^;{}]*\)\n\{",  # a function
-        r"^(?!extern|typedef)(\w[^;{}=()\n]*?[ *])(?<!struct )(\w+)(?:\[.*\])?(?:;| =)",  # a variable
+        r"^(\w[^;{}=]*?)\b(?![A-Z_]+\(|__attr)(\w+)\([^;{}]*\)\n\{",
+        r"^(?!extern|typedef)(\w[^;{}=()\n]*?[ *])(?<!struct )(\w+)(?:\[.*\])?(?:;| =)",
         rf"()\b({TAG}) \{{",
         r"^(#define )(\w+)\(",
     )

@@ -82,8 +82,7 @@ static int become_nbdkit(const struct share *share, const char *plugin)
 		return cli_fail("out of memory");
 	snprintf(lun, sizeof(lun), "lun=%" PRIu64, share->lun);
 	snprintf(timeout, sizeof(timeout), "timeout-ms=%" PRIu64, share->timeout / MSEC);
-	/* To nbdkit, a socket named - is one of its own choosing. The filter takes any alignment.
-	 */
+	/* To nbdkit, a socket named - is one that it chooses. The filter takes any alignment. */
 	execlp("nbdkit", "nbdkit", "--foreground", "--log=stderr", "--unix",
 	       strcmp(share->socket, "-") ? share->socket : "./-", "--filter=blocksize", plugin,
 	       target, lun, timeout, NULL);

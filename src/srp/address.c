@@ -20,7 +20,6 @@ enum {
 	HEX_DIGITS = 16,
 	DEFAULT_PKEY = 0xffff,
 	IO_CLASS_REVISION_10 = 0xff00,
-	REDIRECTS_MAX = 8,
 };
 
 enum key {
@@ -236,7 +235,7 @@ static int read_pairs(const struct fabric *fabric, char *text, struct srp_addres
 
 static uint32_t host_that_answers(const struct fabric *fabric, uint32_t host)
 {
-	for (unsigned hops = 0; hops < REDIRECTS_MAX; hops++) {
+	for (unsigned hops = 0; hops < SRP_REDIRECTS_MAX; hops++) {
 		const uint64_t next = setting_get(&fabric->hosts[host], SETTING_CM_REDIRECT);
 
 		if (next >= fabric->root->host_count)

@@ -5,7 +5,8 @@
 #include "wire/srp_iu.h"
 
 enum {
-	SRP_DEFAULT_PORT = 5555
+	SRP_DEFAULT_PORT = 5555,
+	SRP_REDIRECTS_MAX = 8, /* how far a chain of cm.redirect settings is followed */
 };
 
 struct srp_address {

@@ -1,5 +1,6 @@
 /* Judging a login, and making its session. */
 #include "fabric/settings.h"
+#include "srp/address.h"
 #include "srp/target_private.h"
 
 #include <errno.h>
@@ -8,7 +9,6 @@
 
 enum {
 	FORMATS = SRP_FORMATS_DIRECT | SRP_FORMATS_INDIRECT,
-	REDIRECTS_MAX = 8,
 	/* Our largest response, and what Linux sizes its receives by. */
 	TARGET_IU_SIZE = SRP_INLINE_MAX,
 };
@@ -26,7 +26,8 @@ struct login {
 
 static bool redirects_to(const struct fabric *fabric, uint64_t host, uint32_t ours)
 {
-	for (unsigned hops = 0; hops < REDIRECTS_MAX && host < fabric->root->host_count; hops++) {
+	for (unsigned hops = 0; hops < SRP_REDIRECTS_MAX && host < fabric->root->host_count;
+	     hops++) {
 		if (host == ours)
 			return true;
 		host = setting_get(&fabric->hosts[host], SETTING_CM_REDIRECT);
