@@ -56,7 +56,10 @@ static int leave_fabric(struct object *object)
 
 int object_destroy(struct object *object)
 {
+	process_lock();
 	const bool abandoned = list_empty(&object->link);
+
+	process_unlock();
 	const int result = abandoned ? 0 : leave_fabric(object);
 
 	if (result < 0)
