@@ -34,7 +34,7 @@ struct epoll {
 	struct list hot, inners;
 	struct list shared; /* listeners that the kernel reports too */
 	struct list *buckets;
-	struct stack *stack; /* the waiter's, once there is one */
+	struct stack *_Atomic stack; /* the waiter's, once there is one */
 	struct sdp_waiter waiter;
 	unsigned sleepers, dozes;
 	int kernel_count; /* never too low */
