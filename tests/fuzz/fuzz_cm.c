@@ -1,7 +1,8 @@
 /*
  * The connection manager's messages, between two programs that listen, connect, accept and so on
  * through CMA. Any message that either has sent can be lost, or changed and sent again, or
- * answered with another. Settings provoke vetoes and redirects.
+ * answered with another. Settings provoke vetoes and redirects. The fabric is InfiniBand, or
+ * RoCEv2 with the peer, and a stranger, on other machines.
  *
  * Whatever decodes must encode again, and nothing stays once the programs have let go.
  */
@@ -11,6 +12,7 @@
 #include "fuzz.h"
 #include "support/changes.h"
 #include "support/leftovers.h"
+#include "support/mirror.h"
 #include "wire/cm_veto.h"
 
 #include <string.h>
@@ -60,6 +62,7 @@ static const char *const assignments[] = {
 	"cm.mtu=1024",   "cm.veto=always", "cm.veto=never",         "cm.retry=off",
 	"cm.memory=off", "cm.redirect=n3", "cm.redirect_kind=port", "cm.sl=3",
 	"cm.tclass=8",   "cm.hop_limit=2", "cm.flow_label=5",       "tavor_quirk=on",
+	"cm.rate=10",
 };
 
 /* Adapters have two ports, for alternate paths. */
@@ -78,13 +81,19 @@ struct sighting {
 	uint8_t mad[MAD_SIZE];
 };
 
-static struct sim *sim;
-static struct stack *stacks[HOSTS];
-static struct host pristine[HOSTS];
-static struct holdings holdings;
+/* The first stack connects, and the others listen. */
+struct world {
+	struct sim *sim;
+	struct stack *stacks[HOSTS];
+	struct host pristine[HOSTS];
+	struct holdings holdings;
+};
+
+static struct world native, networked, *world;
 static struct user users[USERS], listeners[HOSTS];
 static struct sighting history[HISTORY];
 static unsigned sighted;
+static bool closing;   /* so requests find the backlog full */
 static uint8_t losses; /* a bit for each of the next messages */
 static void (*real_receive)(struct gsi_agent *agent, const struct gsi_datagram *datagram);
 
@@ -118,7 +127,6 @@ static void spy(struct gsi_agent *agent, const struct gsi_datagram *datagram)
 
 	sighting->datagram = *datagram;
 	memcpy(sighting->mad, datagram->mad, MAD_SIZE);
-	check_codec(datagram->mad);
 	losses >>= 1;
 	if (!lost)
 		real_receive(agent, datagram);
@@ -143,7 +151,7 @@ static void hear(struct cma_client *client, const struct cma_event *event)
 static struct user *free_user(uint32_t host)
 {
 	for (struct user *user = users; user < users + USERS; user++)
-		if (!user->id) {
+		if (!user->id && !closing) {
 			*user = (struct user){ .client.event = hear, .host = host };
 			return user;
 		}
@@ -165,7 +173,7 @@ static bool take_request(struct cma_client *client, struct cma_id *id,
 
 static uint32_t port_of(uint32_t host)
 {
-	return sim->fabric.hosts[stacks[host]->member.host].main_port;
+	return world->sim->fabric.hosts[world->stacks[host]->member.host].main_port;
 }
 
 static union cma_address address_of(const struct service *service, uint32_t host)
@@ -177,8 +185,10 @@ static union cma_address address_of(const struct service *service, uint32_t host
 		address.ib.sib_sid = htobe64(cma_service_id(service->space, 0));
 		address.ib.sib_sid_mask = htobe64(UINT64_MAX);
 	}
-	if (host != NO_INDEX)
-		cma_address_set_port(&address, &sim->fabric.ports[port_of(host)]);
+	if (host != NO_INDEX && world == &networked)
+		address.in.sin_addr = mirror_address(MACHINE_PEER);
+	else if (host != NO_INDEX)
+		cma_address_set_port(&address, &world->sim->fabric.ports[port_of(host)]);
 	cma_address_set_number(&address, (uint16_t)(SERVICE + (service - services)));
 	return address;
 }
@@ -188,7 +198,10 @@ static void offer_alternate(struct cma_id *id)
 {
 	struct path path;
 
-	assert_int_equal(path_to_port(&sim->fabric, port_of(0) + 1, port_of(1) + 1, &path), 0);
+	if (world == &networked)
+		return;
+	assert_int_equal(path_to_port(&world->sim->fabric, port_of(0) + 1, port_of(1) + 1, &path),
+	                 0);
 	cma_set_alternate(id, &path);
 }
 
@@ -207,11 +220,11 @@ static void dial(uint8_t choice)
 	const union cma_address address = address_of(service, 1);
 	struct user *user = free_user(0);
 
-	if (!user)
+	if (!user || (world == &networked && service->family != AF_INET))
 		return;
-	assert_int_equal(
-		cma_create(stacks[0]->cma, service->space, service->type, &user->client, &user->id),
-		0);
+	assert_int_equal(cma_create(world->stacks[0]->cma, service->space, service->type,
+	                            &user->client, &user->id),
+	                 0);
 	assert_int_equal(cma_resolve_address(user->id, NULL, &address), 0);
 	assert_int_equal(cma_resolve_route(user->id), 0);
 	if (choice & 0x80)
@@ -254,25 +267,29 @@ static void call(struct user *user, enum call which)
 	}
 }
 
-static const struct sighting *recall(struct input *input)
+static const struct sighting *recall(uint8_t choice)
 {
-	const unsigned age = input_u8(input) % HISTORY;
+	const unsigned age = choice % HISTORY;
 
 	return age < sighted ? &history[(sighted - 1 - age) % HISTORY] : NULL;
 }
 
-static void inject(uint16_t slid, uint16_t dlid, const uint8_t *mad)
+static void inject(uint8_t choice, uint16_t slid, uint16_t dlid, const uint8_t *mad)
 {
 	const struct gsi_datagram datagram = {
 		port_of(2), { .slid = slid, .dlid = dlid }, 0xffff, .mad = mad
 	};
 
-	gsi_send(sim->supervisor->hca, &datagram, NULL);
+	check_codec(mad);
+	if (world == &networked)
+		mirror_inject(choice & 0x80 ? MACHINE_STRANGER : MACHINE_PEER, mad);
+	else
+		gsi_send(world->sim->supervisor->hca, &datagram, NULL);
 }
 
-static void repeat(struct input *input)
+static void repeat(uint8_t choice, struct input *input)
 {
-	const struct sighting *sighting = recall(input);
+	const struct sighting *sighting = recall(choice);
 	const struct input changes = input_changes(input);
 	uint8_t mad[MAD_SIZE];
 
@@ -280,13 +297,13 @@ static void repeat(struct input *input)
 		return;
 	memcpy(mad, sighting->mad, MAD_SIZE);
 	apply_changes(changes, mad, MAD_SIZE);
-	inject(sighting->datagram.address.slid, sighting->datagram.address.dlid, mad);
+	inject(choice, sighting->datagram.address.slid, sighting->datagram.address.dlid, mad);
 }
 
 /* The input has the kind and the body. The IDs are those that the other side expects. */
-static void answer(struct input *input)
+static void answer(uint8_t choice, struct input *input)
 {
-	const struct sighting *sighting = recall(input);
+	const struct sighting *sighting = recall(choice);
 	const enum cm_kind kind = CM_REQ + input_u8(input) % (CM_APR - CM_REQ + 1);
 	struct input body = input_piece(input, MAD_SIZE - IDS_END);
 	struct cm_message seen;
@@ -298,48 +315,59 @@ static void answer(struct input *input)
 		&(struct cm_message){ kind, seen.transaction, seen.remote_id ?: 1, seen.local_id },
 		mad);
 	input_fill(&body, mad + IDS_END, MAD_SIZE - IDS_END);
-	inject(sighting->datagram.address.dlid, sighting->datagram.address.slid, mad);
+	inject(choice, sighting->datagram.address.dlid, sighting->datagram.address.slid, mad);
+}
+
+/* A networked fabric has no host to redirect to, and refuses that. */
+static void set(uint32_t host, const char *assignment)
+{
+	struct error err;
+
+	settings_set(&world->sim->fabric, world->stacks[host]->member.host, assignment, &err);
 }
 
 static void take_step(struct input *input)
 {
 	const enum action step = input_u8(input) % STEPS;
-	const uint8_t choice = step == DO_REPEAT || step == DO_ANSWER ? 0 : input_u8(input);
+	const uint8_t choice = input_u8(input);
 
 	if (step == DO_CONNECT)
 		dial(choice);
 	else if (step == DO_CALL)
 		call(&users[choice % USERS], choice / USERS % CALLS);
 	else if (step == DO_REPEAT)
-		repeat(input);
+		repeat(choice, input);
 	else if (step == DO_ANSWER)
-		answer(input);
+		answer(choice, input);
 	else if (step == DO_LOSE)
 		losses = choice;
 	else if (step == DO_WAIT)
-		sim_advance(sim, choice * 100 * MSEC);
+		sim_advance(world->sim, choice * 100 * MSEC);
 	else
-		sim_set(sim, choice % 2 ? "n2" : "n1",
-		        assignments[choice / 2 % ARRAY_SIZE(assignments)]);
-	sim_settle(sim);
+		set(choice % 2, assignments[choice / 2 % ARRAY_SIZE(assignments)]);
+	sim_settle(world->sim);
+}
+
+static size_t hosts_size(void)
+{
+	return world->sim->fabric.root->host_count * sizeof(struct host);
 }
 
 static void run(const uint8_t *data, size_t size)
 {
 	struct input input = { data, size };
 
+	world = input_u8(&input) % 2 ? &networked : &native;
 	sighted = 0;
 	while (input.left)
 		take_step(&input);
 	losses = 0;
-	/* A request that is still being repeated would find a listener, and then a user. */
-	for (unsigned round = 0; round < 2; round++) {
-		for (struct user *user = users; user < users + USERS; user++)
-			call(user, CALL_DESTROY);
-		sim_settle(sim);
-	}
-	assert_no_leftovers(sim, &holdings);
-	memcpy(sim->fabric.hosts, pristine, sizeof(pristine));
+	closing = true;
+	for (struct user *user = users; user < users + USERS; user++)
+		call(user, CALL_DESTROY);
+	assert_no_leftovers(world->sim, &world->holdings);
+	memcpy(world->sim->fabric.hosts, world->pristine, hosts_size());
+	closing = false;
 }
 
 static void listen_on(uint32_t host)
@@ -352,7 +380,7 @@ static void listen_on(uint32_t host)
 			service->type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : service->type;
 		struct cma_id *id;
 
-		assert_int_equal(cma_create(stacks[host]->cma, service->space, type,
+		assert_int_equal(cma_create(world->stacks[host]->cma, service->space, type,
 		                            &listeners[host].client, &id),
 		                 0);
 		assert_int_equal(cma_bind(id, &address), 0);
@@ -392,6 +420,19 @@ static void seed_answer(struct seed *seed, const struct cm_message *message)
 	seed_piece(seed, mad + IDS_END, size - IDS_END);
 }
 
+/* For each kind of fabric. */
+static void offer_twice(struct seed *steps)
+{
+	static struct seed seed;
+
+	for (unsigned on_network = 0; on_network < 2; on_network++) {
+		seed_u8(&seed, (uint8_t)on_network);
+		seed_bytes(&seed, steps->data, steps->size);
+		seed_offer(&seed);
+	}
+	steps->size = 0;
+}
+
 static void offer_seeds(struct seed *seed)
 {
 	for (unsigned steps = 1; steps <= 5; steps++) {
@@ -399,47 +440,57 @@ static void offer_seeds(struct seed *seed)
 			seed_life(seed, (uint8_t)(service | (steps % 2) << 7), steps);
 			seed_step(seed, DO_REPEAT, 0);
 			seed_change(seed, MAD_SIZE - 1, 1);
-			seed_offer(seed);
+			offer_twice(seed);
 		}
 		for (enum cm_kind kind = CM_MRA; kind <= CM_APR; kind++) {
 			seed_life(seed, kind == CM_SIDR_REP ? 2 : 0, steps);
 			seed_answer(seed, &(struct cm_message){ kind });
 			seed_step(seed, DO_WAIT, 200);
-			seed_offer(seed);
+			offer_twice(seed);
 		}
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(assignments); i++) {
 		seed_step(seed, DO_SET, (uint8_t)(2 * i + 1));
 		seed_life(seed, 0, 5);
-		seed_offer(seed);
+		seed_step(seed, DO_CONNECT, 0);
+		offer_twice(seed);
 	}
 	for (unsigned reason = CM_REJ_GID; reason <= CM_REJ_ALTERNATE_FLOW_LABEL; reason++) {
-		const struct port *other = &sim->fabric.ports[port_of(1) + 1];
+		const struct port *other = &world->sim->fabric.ports[port_of(1) + 1];
 		const struct cm_veto veto = { (uint16_t)reason, true, 3, port_gid(other), 0xffff };
 		struct cm_message rej = { CM_REJ };
 
 		cm_veto_encode(&veto, &rej);
 		seed_life(seed, (uint8_t)(reason >= CM_REJ_ALTERNATE_GID) << 7, 1);
 		seed_answer(seed, &rej);
-		seed_offer(seed);
+		offer_twice(seed);
 	}
+}
+
+static void open_world(struct world *opened)
+{
+	world = opened;
+	world->sim = world == &native ? sim_start(TOPOLOGY) : mirror_start();
+	real_receive = world->sim->supervisor->cm->agent.receive;
+	world->sim->supervisor->cm->agent.receive = spy;
+	for (uint32_t host = 0; host < HOSTS; host++) {
+		const char name[] = { 'n', (char)('1' + host), 0 };
+
+		world->stacks[host] = world == &native ? sim_join(world->sim, name) : mirror_join();
+		world->stacks[host]->cm->agent.receive = spy;
+		if (host == 1 || (host && world == &native))
+			listen_on(host);
+	}
+	memcpy(world->pristine, world->sim->fabric.hosts, hosts_size());
+	world->holdings = holdings_of(world->sim);
 }
 
 static void start(void)
 {
 	static struct seed seed;
 
-	sim = sim_start(TOPOLOGY);
-	real_receive = sim->supervisor->cm->agent.receive;
-	sim->supervisor->cm->agent.receive = spy;
-	for (uint32_t host = 0; host < HOSTS; host++) {
-		stacks[host] = sim_join(sim, (const char[]){ 'n', (char)('1' + host), 0 });
-		stacks[host]->cm->agent.receive = spy;
-		if (host)
-			listen_on(host);
-	}
-	memcpy(pristine, sim->fabric.hosts, sizeof(pristine));
-	holdings = holdings_of(sim);
+	open_world(&networked);
+	open_world(&native);
 	offer_seeds(&seed);
 }
 

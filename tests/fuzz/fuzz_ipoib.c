@@ -33,6 +33,7 @@ enum step {
 	DO_REJECT,
 	DO_HANG_UP,
 	DO_WAIT,
+	DO_FAIL, /* the peer's QP, without a word */
 	STEPS
 };
 
@@ -177,8 +178,10 @@ static void send_from_stack(struct input *input)
 	const struct input packet = read_packet(input, flags);
 
 	check_ip_packet(packet, &offload, mtu);
-	node_send_packet(&subject, &(struct ip_packet){ frame + IPOIB_HEADER, (uint32_t)packet.left,
-	                                                offload });
+	/* The top flags repeat it. */
+	for (unsigned count = 0; count < 1U << 2 * (flags >> 6); count++)
+		node_send_packet(&subject, &(struct ip_packet){ frame + IPOIB_HEADER,
+		                                                (uint32_t)packet.left, offload });
 }
 
 static void make_offer(enum step step, enum ipoib_dialect dialect, struct input changes)
@@ -213,8 +216,10 @@ static void take_step(struct input *input)
 		puppet_reject(&peer, detail, CM_NO_DATA);
 	else if (step == DO_HANG_UP)
 		puppet_hang_up(&peer);
+	else if (step == DO_FAIL && peer.qp)
+		qp_modify(peer.qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
 	else
-		for (const nsec_t end = sim->now + detail * detail * SEC / 8; sim_step(sim, end);)
+		for (const nsec_t end = sim->now + detail * detail * SEC / 7; sim_step(sim, end);)
 			settle();
 	settle();
 }
@@ -350,10 +355,12 @@ static void seed_talk(struct seed *seed, bool ipv6, bool question, bool connecte
 		seed_frame(seed, (connected ? CONNECTED : 0) | (i ? 0 : UNPOLLED),
 		           ipv6 ? ETHERTYPE_IPV6 : ETHERTYPE_IP,
 		           headers_of(other, own, protocol, i * 100), 100);
-	if (question)
+	if (connected && !ipv6)
+		seed_u8(seed, DO_FAIL);
+	if (question || connected)
 		seed_send(seed, protocol == IPPROTO_TCP || !ipv6 ? other : discovery_all_nodes(),
 		          protocol);
-	seed_u8(seed, DO_WAIT + STEPS * (protocol == IPPROTO_TCP ? 35 : 5));
+	seed_u8(seed, DO_WAIT + STEPS * (protocol == IPPROTO_TCP ? 31 : 5));
 	seed_offer(seed);
 }
 

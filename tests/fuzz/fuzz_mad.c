@@ -346,19 +346,20 @@ static void seed_answer(struct seed *seed, const uint8_t mad[MAD_SIZE])
 static void seed_subnet_attribute(struct seed *seed, uint16_t attribute, bool directed)
 {
 	const uint32_t port = subnet->stations[N3].port;
+	const uint32_t modifier = attribute == SMP_VL_ARBITRATION_TABLE ? 1 << 16 | 1 : 0;
 	const struct smp_route route = {
 		.count = 1, .slid = LID_PERMISSIVE, .dlid = LID_PERMISSIVE, .initial_path = { 0, 1 }
 	};
 	uint8_t mad[MAD_SIZE];
 
 	mad_encode(&(struct mad_header){ directed ? MAD_CLASS_DIRECTED : MAD_CLASS_SUBNET,
-	                                 SMP_CLASS_VERSION, MAD_METHOD_SET,
-	                                 .attribute = attribute },
+	                                 SMP_CLASS_VERSION, MAD_METHOD_SET, .attribute = attribute,
+	                                 .modifier = modifier },
 	           mad);
 	if (directed)
 		smp_route_encode(&route, mad);
 	if (sma_get(subnet->fabric, directed ? subnet_port(subnet, FOREIGN)->peer : port, attribute,
-	            0, mad + SMP_DATA_OFFSET))
+	            modifier, mad + SMP_DATA_OFFSET))
 		return;
 	seed_send(seed, subnet_port(subnet, N3)->lid, mad);
 	seed_offer(seed);

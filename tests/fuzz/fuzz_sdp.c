@@ -29,6 +29,7 @@ enum step {
 	DO_SHUT_DOWN,
 	DO_WAIT,
 	DO_HANG_UP,
+	DO_BURST, /* the same message many times */
 	STEPS
 };
 enum terms {
@@ -203,6 +204,11 @@ static void take_step(struct input *input)
 	case DO_WAIT:
 		sim_advance(sim, input_u8(input) * 20 * MSEC);
 		break;
+	case DO_BURST:
+		for (unsigned more = input_u8(input) % (2 * BUFFERS); more > 0; more--, settle())
+			send_message(&(struct input){ input->data, input->left });
+		send_message(input);
+		break;
 	default:
 		puppet_hang_up(&peer);
 	}
@@ -290,15 +296,20 @@ static void run(const uint8_t *data, size_t size)
 	memset(peer.memory, PUPPET_BYTE, PUPPET_MEMORY);
 }
 
-static void seed_message(struct seed *seed, struct sdp_message message, uint16_t payload)
+static void seed_body(struct seed *seed, struct sdp_message message, uint16_t payload)
 {
 	uint8_t bytes[SDP_HEADER_MAX];
 
 	message.buffers = PUPPET_DEPTH;
 	sdp_encode(&message, bytes);
-	seed_u8(seed, DO_MESSAGE);
 	seed_piece(seed, bytes, sdp_header_size(message.mid));
 	seed_u16(seed, payload);
+}
+
+static void seed_message(struct seed *seed, struct sdp_message message, uint16_t payload)
+{
+	seed_u8(seed, DO_MESSAGE);
+	seed_body(seed, message, payload);
 }
 
 static void seed_call(struct seed *seed, enum step step, uint16_t size)
@@ -308,7 +319,7 @@ static void seed_call(struct seed *seed, enum step step, uint16_t size)
 	seed_u16(seed, size);
 }
 
-/* Each message, with nothing under way, during a send, and during a receive that is advertised. */
+/* Each message: when idle, during a send, during an advertised receive, and after unread data. */
 static void seed_mid(struct seed *seed, uint8_t mid, unsigned situation)
 {
 	const struct sdp_message message = { .mid = mid,
@@ -326,6 +337,11 @@ static void seed_mid(struct seed *seed, uint8_t mid, unsigned situation)
 		             0);
 		seed_call(seed, DO_RECEIVE, 2000);
 		seed_bytes(seed, (const uint8_t[]){ DO_RDMA, 0, 0, 0 }, 4);
+	}
+	if (situation == 3) {
+		seed_u8(seed, DO_BURST);
+		seed_u8(seed, BUFFERS);
+		seed_body(seed, (struct sdp_message){ .mid = SDP_DATA }, 100);
 	}
 	seed_message(seed, message, mid == SDP_DATA ? 100 : mid == SDP_SRC_AVAIL && situation != 2);
 	seed_call(seed, DO_RECEIVE, 40000);
@@ -349,7 +365,7 @@ static void start(void)
 	receiving.room = guarded_make(ROOM);
 	holdings = holdings_of(sim);
 	for (unsigned mid = SDP_DISCONN; mid <= UINT8_MAX; mid++)
-		for (unsigned situation = 0; situation < 3 && sdp_header_size((uint8_t)mid);
+		for (unsigned situation = 0; situation < 4 && sdp_header_size((uint8_t)mid);
 		     situation++)
 			seed_mid(&seed, (uint8_t)mid, situation);
 }

@@ -248,6 +248,8 @@ static void offer_seeds(struct seed *seed)
 	for (size_t i = 0; i < ARRAY_SIZE(writes); i++)
 		for (unsigned format = SRP_DIRECT; format <= SRP_IMMEDIATE; format++) {
 			seed_login(seed, i % 2);
+			if (format == SRP_INDIRECT)
+				seed_u8(seed, (uint8_t)(DO_FAIL + STEPS * 3 * (i + 1)));
 			seed_command(seed, writes[i], true, format);
 			seed_offer(seed);
 		}
