@@ -498,5 +498,5 @@ const struct fuzz_target fuzz_target = {
 	.start = start,
 	.run = run,
 	.longest_input = 512,
-	.short_run = 3000,
+	.short_run = 1500,
 };

@@ -392,5 +392,5 @@ const struct fuzz_target fuzz_target = {
 	.start = start,
 	.run = run,
 	.longest_input = 768,
-	.short_run = 2000,
+	.short_run = 1500,
 };

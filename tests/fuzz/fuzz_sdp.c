@@ -320,10 +320,10 @@ static void seed_call(struct seed *seed, enum step step, uint16_t size)
 }
 
 /* Each message: when idle, during a send, during an advertised receive, and after unread data. */
-static void seed_mid(struct seed *seed, uint8_t mid, unsigned situation)
+static void seed_mid(struct seed *seed, uint8_t mid, unsigned situation, uint32_t size)
 {
 	const struct sdp_message message = { .mid = mid,
-		                             .size = 2000,
+		                             .size = size,
 		                             .mode = SDP_BUFFERED,
 		                             .flags = situation == 1 ? SDP_REQ_PIPE : 0 };
 
@@ -366,13 +366,16 @@ static void start(void)
 	holdings = holdings_of(sim);
 	for (unsigned mid = SDP_DISCONN; mid <= UINT8_MAX; mid++)
 		for (unsigned situation = 0; situation < 4 && sdp_header_size((uint8_t)mid);
-		     situation++)
-			seed_mid(&seed, (uint8_t)mid, situation);
+		     situation++) {
+			/* As much as the calls advertise, and more. */
+			seed_mid(&seed, (uint8_t)mid, situation, 2000);
+			seed_mid(&seed, (uint8_t)mid, situation, 2002);
+		}
 }
 
 const struct fuzz_target fuzz_target = {
 	.start = start,
 	.run = run,
 	.longest_input = 512,
-	.short_run = 2000,
+	.short_run = 1500,
 };

@@ -498,8 +498,11 @@ static void seed_post(struct seed *seed, enum ibv_wr_opcode opcode, uint16_t len
 	seed_u16(seed, length);
 }
 
-/* The packet, after whatever makes it welcome: a receive, a request, or its message's start. */
-static void seed_opcode(struct seed *seed, uint8_t opcode, bool on_network)
+/*
+ * The packet, after whatever makes it welcome: a receive, a request, or its message's start. It
+ * ends `excess` bytes beyond its region.
+ */
+static void seed_opcode(struct seed *seed, uint8_t opcode, bool on_network, uint8_t excess)
 {
 	const uint16_t traits = opcode_traits[opcode];
 	const uint8_t transport = opcode & OPCODE_TRANSPORT;
@@ -508,6 +511,7 @@ static void seed_opcode(struct seed *seed, uint8_t opcode, bool on_network)
 	const uint16_t length =
 		atomic ? 8 : (traits & OP_FIRST ? 0 : 256) + (traits & OP_LAST ? last : 512);
 	struct packet packet = { .ack_request = true,
+		                 .virtual_address = AREA_SIZE - length + excess,
 		                 .dma_length = length,
 		                 .invalidate_rkey = AREAS };
 
@@ -557,8 +561,9 @@ static void start(void)
 	open_networked(&networked);
 	for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++)
 		if (opcode_traits[opcode]) {
-			seed_opcode(&seed, (uint8_t)opcode, false);
-			seed_opcode(&seed, (uint8_t)opcode, true);
+			seed_opcode(&seed, (uint8_t)opcode, false, 0);
+			seed_opcode(&seed, (uint8_t)opcode, true, 0);
+			seed_opcode(&seed, (uint8_t)opcode, opcode % 2, 8);
 		}
 	for (unsigned ipv4 = 0; ipv4 < 2; ipv4++) {
 		struct packet packet = { .address = ipv4 ? networked.from : native.from };

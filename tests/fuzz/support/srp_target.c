@@ -215,6 +215,8 @@ static void offer_seeds(struct seed *seed)
 {
 	static const uint8_t reads[][SRP_CDB_SIZE] = {
 		{ SCSI_READ_10, [8] = 1 },
+		{ SCSI_READ_10, [4] = 0x0f, 0xff, [8] = 1 }, /* the last block */
+		{ SCSI_READ_10, [4] = 0x10, 0x00, [8] = 1 },
 		{ SCSI_READ_6, [4] = 1 },
 		{ SCSI_READ_12, [9] = 1 },
 		{ SCSI_READ_16, [13] = 1 },
@@ -237,6 +239,7 @@ static void offer_seeds(struct seed *seed)
 		{ SCSI_WRITE_SAME_10, [8] = 4 },
 		{ SCSI_WRITE_SAME_16, SCSI_CDB_UNMAP, [13] = 4 },
 		{ SCSI_UNMAP, [8] = 24 },
+		{ SCSI_WRITE_SAME_10, [4] = 0x0f, 0xff, [8] = 2 }, /* past the end */
 	};
 	uint8_t bytes[IU_MAX];
 
@@ -249,7 +252,7 @@ static void offer_seeds(struct seed *seed)
 		for (unsigned format = SRP_DIRECT; format <= SRP_IMMEDIATE; format++) {
 			seed_login(seed, i % 2);
 			if (format == SRP_INDIRECT)
-				seed_u8(seed, (uint8_t)(DO_FAIL + STEPS * 3 * (i + 1)));
+				seed_u8(seed, (uint8_t)(DO_FAIL + STEPS * 3 * (i % 4 + 1)));
 			seed_command(seed, writes[i], true, format);
 			seed_offer(seed);
 		}
