@@ -7,7 +7,7 @@
 struct fuzz_target {
 	/* Once, before any input; may be NULL. The place for fuzz_seed(). */
 	void (*start)(void);
-	/* Must do the same for the same input, whatever came before it. */
+	/* Puts back whatever it changes, so that a finding can be replayed alone. */
 	void (*run)(const uint8_t *data, size_t size);
 	size_t longest_input;
 	/* How many inputs `make test` tries. */
