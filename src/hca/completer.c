@@ -47,9 +47,11 @@ void requester_complete(struct qp *qp, enum ibv_wc_status status)
 		[IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
 		[IBV_WR_ATOMIC_WRITE] = IBV_WC_ATOMIC_WRITE,
 	};
-	const uint32_t index = qp->shared->requester.completed++;
+	const uint32_t index = qp->shared->requester.completed;
 	const struct send_request *request = send_slot(qp, index);
 
+	/* qp_retire_sends reads it without the lock. */
+	__atomic_store_n(&qp->shared->requester.completed, index + 1, __ATOMIC_RELEASE);
 	if (likely(status == IBV_WC_SUCCESS) && !(request->flags & IBV_SEND_SIGNALED))
 		return;
 	const struct completion entry = {
