@@ -192,7 +192,7 @@ void stack_forsake(struct stack *stack)
 bool stack_reap(struct stack *supervisor, handle_t dead)
 {
 	const struct fabric *fabric = &supervisor->fabric;
-	const struct member_record *member = pool_find(fabric, POOL_MEMBER, dead);
+	struct member_record *member = pool_find(fabric, POOL_MEMBER, dead);
 
 	if (!member)
 		return true;
@@ -204,6 +204,8 @@ bool stack_reap(struct stack *supervisor, handle_t dead)
 	sa_client_reap(supervisor->sa, dead);
 	managers_reap(fabric, dead);
 	io_unit_reap(fabric, dead);
+	/* Nothing more is done in its name, though a stopped visitor may keep its records. */
+	member->joined = false;
 	if (vacated)
 		member_dismiss(fabric, dead);
 	member_unlock(&supervisor->member);

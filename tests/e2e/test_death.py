@@ -156,6 +156,14 @@ class Stopped(DeathTest):
             client.signal(signal.SIGSTOP)
         self.running_client()
 
+    def test_stopped_sender_does_not_hold_up_its_peers_loss_of_power(self) -> None:
+        for _ in range(6):
+            sender, _receiver = self.pair("stream")
+            self.pick_a_moment()
+            sender.signal(signal.SIGSTOP)
+            self.fabric.softband("fault", "crash", "n2")
+            sender.kill()
+
 
 class DeadSupervisor(DeathTest):
     def kill_supervisor(self) -> None:

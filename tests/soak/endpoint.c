@@ -21,7 +21,14 @@ bool find_route(struct rdma_cm_id *id, const struct job *job)
 	       await_event(id->channel, RDMA_CM_EVENT_ROUTE_RESOLVED, -1, &heard);
 }
 
-void equip(struct rdma_cm_id *id, uint32_t depth)
+static void discard_cq(struct ibv_cq *cq)
+{
+	struct ibv_comp_channel *channel = cq->channel;
+
+	CHECK(!ibv_destroy_cq(cq) && !ibv_destroy_comp_channel(channel));
+}
+
+bool equip(struct rdma_cm_id *id, uint32_t depth)
 {
 	struct ibv_comp_channel *channel = ibv_create_comp_channel(id->verbs);
 
@@ -32,16 +39,19 @@ void equip(struct rdma_cm_id *id, uint32_t depth)
 	};
 
 	CHECK(cq && !ibv_req_notify_cq(cq, 0));
-	CHECK(!rdma_create_qp(id, NULL, &attr));
+	if (!rdma_create_qp(id, NULL, &attr))
+		return true;
+	CHECK_EQ(errno, EINVAL);
+	discard_cq(cq);
+	return false;
 }
 
 void unequip(struct rdma_cm_id *id)
 {
 	struct ibv_cq *cq = id->qp->recv_cq;
-	struct ibv_comp_channel *channel = cq->channel;
 
 	rdma_destroy_qp(id);
-	CHECK(!ibv_destroy_cq(cq) && !ibv_destroy_comp_channel(channel));
+	discard_cq(cq);
 }
 
 bool await_work(struct rdma_cm_id *id, int milliseconds, struct ibv_wc *completion)

@@ -68,7 +68,6 @@ static void open_link(struct link *link)
 	             link->file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, link->file, 0);
 	CHECK(link->memory != MAP_FAILED);
 	CHECK(!rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, 1));
-	equip(link->id, DEPTH);
 	link->mr =
 		ibv_reg_mr(link->id->pd, link->memory, size, ACCESS_ALL | IBV_ACCESS_REMOTE_ATOMIC);
 	CHECK(link->mr);
@@ -191,6 +190,7 @@ static bool converse(struct link *link, uint32_t exchanges)
 {
 	struct heard heard;
 
+	CHECK(equip(link->id, DEPTH));
 	open_link(link);
 	bool well = greet(link, &heard, rdma_connect);
 
@@ -236,11 +236,12 @@ static void *attend(void *argument)
 	struct rdma_event_channel *channel = link->id->channel;
 	struct heard heard;
 
-	open_link(link);
-	if (greet(link, &heard, rdma_accept))
-		while (answer(link))
-			continue;
-	close_link(link);
+	if (equip(link->id, DEPTH)) {
+		open_link(link);
+		for (bool well = greet(link, &heard, rdma_accept); well;)
+			well = answer(link);
+		close_link(link);
+	}
 	CHECK(!rdma_destroy_id(link->id));
 	rdma_destroy_event_channel(channel);
 	free(link);

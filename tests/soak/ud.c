@@ -30,7 +30,7 @@ static void expect_datagram(struct slot *slot)
 
 static void open_station(void)
 {
-	equip(station.id, DEPTH);
+	CHECK(equip(station.id, DEPTH));
 	CHECK(station.mr = rdma_reg_msgs(station.id, &station, sizeof(station)));
 	for (size_t i = 0; i < DEPTH; i++)
 		expect_datagram(&station.in[i]);

@@ -66,8 +66,8 @@ void start_detached(void *(*run)(void *argument), void *argument);
 bool await_event(struct rdma_event_channel *channel, enum rdma_cm_event_type type, int milliseconds,
                  struct heard *heard);
 bool find_route(struct rdma_cm_id *id, const struct job *job);
-/* Gives the ID a QP with one CQ, which is armed. */
-void equip(struct rdma_cm_id *id, uint32_t depth);
+/* Gives the ID a QP with one CQ, which is armed. False if the ID's caller has given up already. */
+bool equip(struct rdma_cm_id *id, uint32_t depth);
 void unequip(struct rdma_cm_id *id);
 /* It looks only after an event, so a lost one is a hang. False if none came in time. */
 bool await_work(struct rdma_cm_id *id, int milliseconds, struct ibv_wc *completion);
