@@ -130,14 +130,26 @@ void lifecycle_clear(const struct folder *folder)
 	sys(unlinkat, AT_FDCWD, folder->path, AT_REMOVEDIR);
 }
 
+/* A program that outlives its fabric may still make files. Only bells' names are ours alone. */
+static bool holds_only_leavings(int folder)
+{
+	static const char *const BELLS[] = { "bell-*", NULL };
+	static const char *const ALL[] = { JOURNAL_FILE, "bell-*",         "srp-initiators",
+		                           "sysfs",      MANAGER_STEM "*", NULL };
+	const bool has_journal = sys(faccessat, folder, JOURNAL_FILE, F_OK) == 0;
+
+	return folder_is_empty(folder, has_journal ? ALL : BELLS);
+}
+
 static int claim_folder(const struct folder *folder, struct error *err)
 {
 	remove_files(folder);
-	if (!folder_is_empty(folder->fd, (const char *const[]){ JOURNAL_FILE, NULL }))
+	if (!holds_only_leavings(folder->fd))
 		return fail(err, ENOTEMPTY,
 		            "%s holds files that are not a fabric's; "
 		            "choose another " ENV_FABRIC " or " ENV_DIR,
 		            folder->path);
+	folder_empty(folder->fd, LASTING_FILES);
 	const int result = (int)sys(mknodat, folder->fd, LEASE_FIFO, S_IFIFO | 0600, 0);
 
 	return result < 0 ? fail(err, -result, "cannot write in %s: %s", folder->path,

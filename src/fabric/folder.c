@@ -4,6 +4,7 @@
 #include "fabric/environment.h"
 
 #include <dirent.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -185,7 +186,7 @@ void folder_unlock(int folder)
 
 static bool is_among(const char *name, const char *const *names)
 {
-	while (names && *names && strcmp(*names, name) != 0)
+	while (names && *names && fnmatch(*names, name, 0) != 0)
 		names++;
 	return names && *names;
 }

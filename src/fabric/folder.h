@@ -42,6 +42,6 @@ struct sockaddr_un folder_socket_address(int folder, const char *name);
 int folder_lock(int folder, bool wait);
 void folder_unlock(int folder);
 
-/* Both pass over the names in `spared`, which ends with NULL. */
+/* Both pass over the shell patterns in `spared`, which ends with NULL. */
 bool folder_is_empty(int folder, const char *const *spared);
 void folder_empty(int folder, const char *const *spared);

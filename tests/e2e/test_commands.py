@@ -57,6 +57,14 @@ class Life(FabricTest):
         self.fabric.softband("down")
         self.assertEqual(thesis.read_text(), "text")
 
+    def test_what_a_program_writes_after_the_end_does_not_block_the_next_fabric(self) -> None:
+        look = "echo /sys/class/infiniband/*/ports"
+        script = f"softband fault port-down n2; {look}; softband down; {look}"
+        self.fabric.up()
+        self.fabric.run_on("n1", "bash", "-c", script)
+        self.assertTrue((self.fabric.softband_dir / "default/sysfs").exists())
+        self.fabric.up()
+
     def test_topology_files(self) -> None:
         for encoding in ("utf-8", "utf-16"):
             self.fabric.up(self.fabric.write("net", NET_FILE.encode(encoding)))
