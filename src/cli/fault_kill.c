@@ -110,7 +110,7 @@ static bool kill_all(const struct victims *victims, DIR *processes)
 static bool has_members(const struct victims *victims)
 {
 	pool_for_each(const struct member_record, member, victims->fabric, POOL_MEMBER)
-		if (member->host == victims->host && member->joined)
+		if (member->host == victims->host && !member->reaped)
 			return true;
 	return false;
 }

@@ -30,7 +30,7 @@ handle_t member_admit(const struct fabric *fabric, uint32_t host)
 		pool_release(fabric, POOL_MEMBER, &record->record);
 		return 0;
 	}
-	record->joined = record->orderly = false;
+	record->joined = record->reaped = record->orderly = false;
 	record->patrol = PATROL_OFF;
 	record->spinners = record->sleepers = record->helper_naps = 0;
 	record->host = host;

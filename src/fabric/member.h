@@ -32,6 +32,7 @@ struct member_record {
 	 */
 	pthread_mutex_t life;
 	_Atomic bool joined;
+	_Atomic bool reaped;  /* dead and seen to, though a stopped visitor may keep its records */
 	_Atomic bool orderly; /* it is leaving by exit, not by a signal */
 	uint32_t host;        /* NO_INDEX for the supervisor */
 	int32_t pid;          /* in its own namespace */

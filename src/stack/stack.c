@@ -204,8 +204,7 @@ bool stack_reap(struct stack *supervisor, handle_t dead)
 	sa_client_reap(supervisor->sa, dead);
 	managers_reap(fabric, dead);
 	io_unit_reap(fabric, dead);
-	/* Nothing more is done in its name, though a stopped visitor may keep its records. */
-	member->joined = false;
+	member->reaped = true;
 	if (vacated)
 		member_dismiss(fabric, dead);
 	member_unlock(&supervisor->member);
