@@ -58,11 +58,11 @@ class Life(FabricTest):
         self.assertEqual(thesis.read_text(), "text")
 
     def test_what_a_program_writes_after_the_end_does_not_block_the_next_fabric(self) -> None:
-        look = "echo /sys/class/infiniband/*/ports"
-        script = f"softband fault port-down n2; {look}; softband down; {look}"
         self.fabric.up()
-        self.fabric.run_on("n1", "bash", "-c", script)
-        self.assertTrue((self.fabric.softband_dir / "default/sysfs").exists())
+        self.fabric.softband("fault", "port-down", "n2")  # the journal then keeps the folder
+        self.fabric.softband("down")
+        leavings = "mkfifo bell-40001; touch srp-initiators; mkdir sysfs opensm-n1"
+        self.fabric.execute("sh", "-ec", leavings, cwd=self.fabric.softband_dir / "default")
         self.fabric.up()
 
     def test_topology_files(self) -> None:
