@@ -4,7 +4,7 @@ import json
 import os
 import resource
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -148,6 +148,7 @@ def zero_copy_row(how: str, kilobytes: int) -> Row:
 
 VETO = "n2 tavor_quirk=on"
 CONNECT = rows("connect, echo, close", "/s", connect, at_least(1), TCP, RS)
+CONNECT[0] = replace(CONNECT[0], goal=at_least(3))
 VETOED = {"remembered veto": sdp(VETO), "veto every time": sdp(VETO, "n1 cm.memory=off")}
 
 ROWS = [

@@ -1,5 +1,6 @@
 #include "cli/capture_sink.h"
 
+#include "base/parcel.h"
 #include "base/sys.h"
 #include "base/thread.h"
 #include "cli/capture_file.h"
@@ -18,32 +19,17 @@ struct capture_sink {
 	struct capture_file file;
 };
 
-/* The descriptors that come with a command; negative if absent. */
-struct attachments {
-	int reply, file;
+/* The descriptors that come with a command. */
+enum {
+	REPLY_FD,
+	FILE_FD
 };
 
-union control {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(sizeof(struct attachments))];
-};
-
-static ssize_t receive(int socket, struct tap_datagram *datagram, struct attachments *attached,
+static ssize_t receive(int socket, struct tap_datagram *datagram, struct parcel *attached,
                        int flags)
 {
-	union control control;
-	struct msghdr message = {
-		.msg_iov = &(struct iovec){ datagram, TAP_HEADER_SIZE + PACKET_MAX },
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = sizeof(control),
-	};
-	const ssize_t size = sys(recvmsg, socket, &message, flags | MSG_CMSG_CLOEXEC);
-
-	*attached = (struct attachments){ -1, -1 };
-	if (size >= 0 && CMSG_FIRSTHDR(&message))
-		memcpy(attached, CMSG_DATA(&control.header), control.header.cmsg_len - CMSG_LEN(0));
-	return size;
+	return parcel_receive(socket, (struct iovec){ datagram, TAP_HEADER_SIZE + PACKET_MAX },
+	                      attached, flags);
 }
 
 static void set_capturing(const struct fabric *fabric, bool capturing)
@@ -82,21 +68,21 @@ static void give_up_if_failed(const struct capture_sink *sink)
 	set_capturing(sink->fabric, false);
 }
 
-static void obey(struct capture_sink *sink, enum tap_verb verb, const struct attachments *attached)
+static void obey(struct capture_sink *sink, enum tap_verb verb, const struct parcel *attached)
 {
 	struct capture_answer answer = { 0 };
 
-	answer.error = -(verb == TAP_START ? start(sink, attached->file) : stop(sink));
+	answer.error = -(verb == TAP_START ? start(sink, attached->fds[FILE_FD]) : stop(sink));
 	answer.packets = sink->file.packets;
-	sys(sendto, attached->reply, &answer, sizeof(answer), MSG_NOSIGNAL, NULL, 0);
-	sys_close(attached->reply);
+	sys(sendto, attached->fds[REPLY_FD], &answer, sizeof(answer), MSG_NOSIGNAL, NULL, 0);
+	sys_close(attached->fds[REPLY_FD]);
 }
 
 static void *serve(void *argument)
 {
 	struct capture_sink *sink = argument;
 	struct tap_datagram datagram = { 0 };
-	struct attachments attached;
+	struct parcel attached;
 
 	while (datagram.verb != TAP_END) {
 		ssize_t size = receive(sink->socket, &datagram, &attached, MSG_DONTWAIT);
@@ -136,30 +122,18 @@ struct capture_sink *capture_sink_open(const struct fabric *fabric, struct error
 }
 
 /* Without `patience`, waits for as long as the sink is behind. */
-static int send_command(int folder, enum tap_verb verb, const struct attachments *attached,
+static int send_command(int folder, enum tap_verb verb, struct parcel attached,
                         const struct timeval *patience)
 {
-	const size_t size = sizeof(int) * ((attached->reply >= 0) + (attached->file >= 0));
 	struct tap_datagram datagram = { .verb = verb };
-	union control control = {
-		.header = { .cmsg_len = CMSG_LEN(size),
-		            .cmsg_level = SOL_SOCKET,
-		            .cmsg_type = SCM_RIGHTS },
-	};
-	const struct msghdr message = {
-		.msg_iov = &(struct iovec){ &datagram, TAP_HEADER_SIZE },
-		.msg_iovlen = 1,
-		.msg_control = &control,
-		.msg_controllen = size ? CMSG_SPACE(size) : 0,
-	};
 	const int fd = tap_connect(folder);
 
 	if (fd < 0)
 		return fd;
 	if (patience)
 		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, patience, sizeof(*patience));
-	memcpy(CMSG_DATA(&control.header), attached, size);
-	const long sent = sys(sendmsg, fd, &message, MSG_NOSIGNAL);
+	const ssize_t sent =
+		parcel_send(fd, (struct iovec){ &datagram, TAP_HEADER_SIZE }, attached, 0);
 
 	sys_close(fd);
 	return (int)MIN(sent, 0);
@@ -173,7 +147,7 @@ void capture_sink_close(struct capture_sink *sink)
 	const struct timespec deadline =
 		clock_timespec(clock_read(CLOCK_REALTIME) + CLOSE_PATIENCE);
 
-	send_command(sink->fabric->folder, TAP_END, &(struct attachments){ -1, -1 }, &patience);
+	send_command(sink->fabric->folder, TAP_END, PARCEL_EMPTY, &patience);
 	/* A pipe that nobody reads must not keep the fabric up: the thread ends with us. */
 	if (pthread_timedjoin_np(sink->thread, NULL, &deadline) != 0)
 		return;
@@ -187,7 +161,7 @@ int capture_sink_ask(int folder, enum tap_verb verb, int file, struct capture_an
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return -errno;
-	int result = send_command(folder, verb, &(struct attachments){ pair[1], file }, NULL);
+	int result = send_command(folder, verb, (struct parcel){ { pair[1], file } }, NULL);
 
 	sys_close(pair[1]);
 	if (result == 0 && sys(read, pair[0], answer, sizeof(*answer)) != sizeof(*answer))

@@ -9,8 +9,10 @@
 #include "cli/supervisor.h"
 
 #include "base/sys.h"
+#include "base/text.h"
 #include "cli/capture_sink.h"
 #include "cli/cli.h"
+#include "cli/daemon.h"
 #include "cli/interface.h"
 #include "fabric/source.h"
 #include "hca/hca.h"
@@ -356,7 +358,7 @@ int cmd_supervise(int argc, char **argv)
 		fprintf(stderr, "%s\n", err.text);
 		return EXIT_FAILURE;
 	}
-	supervisor_announce_ready();
+	daemon_announce_ready();
 	check_idle_in(&supervisor, LINGER);
 	while (!supervisor.ending)
 		take_turn(&supervisor);
@@ -365,4 +367,17 @@ int cmd_supervise(int argc, char **argv)
 	if (supervisor.locked)
 		lifecycle_clear(&supervisor.folder);
 	return EXIT_SUCCESS;
+}
+
+int supervisor_spawn(const struct folder *folder, struct error *err)
+{
+	char report[512] = "";
+	const int result = daemon_spawn(folder, "supervise", report, sizeof(report));
+
+	if (result == 0 && lifecycle_ping(folder->fd, NULL) == 0)
+		return 0;
+	if (!report[0])
+		text_copy(report, sizeof(report),
+		          result < 0 ? strerror(-result) : "it ended at once");
+	return fail(err, EIO, "cannot start the supervisor: %s", report);
 }

@@ -4,11 +4,11 @@
  * what falls between two waits.
  */
 #include "base/sys.h"
+#include "base/thread.h"
 #include "fabric/inbox.h"
 #include "fabric/source.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
 
 #define PATROL_PERIOD MSEC
@@ -124,19 +124,11 @@ static bool is_born(struct condition *condition)
 int member_start_helper(struct member *member, int supervisor_socket, struct error *err)
 {
 	struct birth birth = { { is_born }, member->shared };
-	pthread_attr_t attributes;
-	pthread_t thread;
-	sigset_t all;
 	int cancellable;
 
 	member->supervisor_socket = supervisor_socket;
-	sigfillset(&all);
-	pthread_attr_init(&attributes);
-	pthread_attr_setsigmask_np(&attributes, &all);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	const int code = pthread_create(&thread, &attributes, help, member);
+	const int code = -thread_start(NULL, help, member);
 
-	pthread_attr_destroy(&attributes);
 	if (code)
 		return fail(err, code, "cannot start softband's helper thread: %s", strerror(code));
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);

@@ -80,7 +80,7 @@ static void tell_sender(struct job *job, const struct explanation *why)
 	}
 }
 
-enum verdict job_drop(struct job *job, const struct explanation *why)
+static enum verdict job_drop(struct job *job, const struct explanation *why)
 {
 	tell_sender(job, why);
 	job->delivery->dropped = true;

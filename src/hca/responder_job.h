@@ -58,7 +58,6 @@ void job_acknowledge(struct job *job, uint8_t syndrome, uint32_t psn);
 void job_advance(struct job *job, uint32_t packets);
 enum verdict job_not_ready(struct job *job);
 enum verdict job_refuse(struct job *job, const struct refusal *refusal);
-enum verdict job_drop(struct job *job, const struct explanation *why);
 
 /* Below, a function that takes `verdict` has set it if it returns false. */
 

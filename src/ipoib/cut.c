@@ -33,7 +33,7 @@ static uint8_t *add_frame(struct cutting *cutting, uint16_t type, uint32_t size,
 	return headers + IPOIB_HEADER;
 }
 
-void cut_whole(uint16_t type, const struct iovec *payload, struct cutting *cutting)
+static void cut_whole(uint16_t type, const struct iovec *payload, struct cutting *cutting)
 {
 	add_frame(cutting, type, 0, *payload);
 }

@@ -36,5 +36,3 @@ struct cut_rules {
 
 enum cut_result cut_packet(struct ip_packet *packet, const struct ip_summary *summary,
                            const struct cut_rules *rules, struct cutting *cutting);
-/* One frame of any kind, as it is. */
-void cut_whole(uint16_t type, const struct iovec *payload, struct cutting *cutting);

@@ -133,8 +133,8 @@ bool discovery_from_arp(const uint8_t *bytes, size_t size, struct discovery *mes
 		            arp.sender_ip.s_addr != arp.target_ip.s_addr,
 		.has_link = true,
 		.link = arp.sender,
-		.sender = ip_mapped(arp.sender_ip),
-		.target = ip_mapped(arp.target_ip),
+		.sender = ipv4_mapped(arp.sender_ip),
+		.target = ipv4_mapped(arp.target_ip),
 	};
 	return !ip_is_multicast(&message->sender) && arp.sender_ip.s_addr != INADDR_BROADCAST;
 }

@@ -19,8 +19,8 @@ static bool summarise_v4(const uint8_t *bytes, uint32_t length, struct ip_summar
 	const uint16_t size = (uint16_t)(header->ihl * 4), flags = be16toh(header->frag_off);
 
 	*summary = (struct ip_summary){
-		.source = ip_mapped((struct in_addr){ header->saddr }),
-		.destination = ip_mapped((struct in_addr){ header->daddr }),
+		.source = ipv4_mapped((struct in_addr){ header->saddr }),
+		.destination = ipv4_mapped((struct in_addr){ header->daddr }),
 		.length = be16toh(header->tot_len),
 		.transport = size,
 		.shared = size,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/util.h"
+#include "wire/gid.h"
 
 #include <linux/virtio_net.h>
 #include <netinet/in.h>
@@ -56,11 +57,6 @@ enum ip_error {
 /* Writes the ICMP error for a packet's sender. Returns its length, or zero if none may be sent. */
 uint32_t ip_write_error(uint8_t bytes[IPV6_LEAST_MTU], const struct ip_packet *about,
                         enum ip_error error, uint32_t mtu);
-
-static inline struct in6_addr ip_mapped(struct in_addr ipv4)
-{
-	return (struct in6_addr){ .s6_addr32 = { 0, 0, htobe32(0xffff), ipv4.s_addr } };
-}
 
 static inline bool ip_is_v4(const struct in6_addr *address)
 {

@@ -1,5 +1,6 @@
 #include "link/lanes.h"
 
+#include "base/parcel.h"
 #include "base/sys.h"
 #include "base/text.h"
 #include "fabric/control.h"
@@ -19,11 +20,6 @@ enum {
 	BUFFER_MAX = 512 << 20,
 	BTH_LANE_AT = 5,
 	SEND_PATIENCE_USEC = 100000,
-};
-
-union attachments {
-	struct cmsghdr header;
-	char space[CMSG_SPACE(2 * sizeof(int))];
 };
 
 static int unless_failed(int fd, int result)
@@ -133,28 +129,13 @@ static struct lane choose(struct lanes *lanes, handle_t member)
 	return lanes->lanes[number];
 }
 
-static struct msghdr letter(struct iovec *body, union attachments *attached, size_t count)
-{
-	return (struct msghdr){ .msg_iov = body,
-		                .msg_iovlen = 1,
-		                .msg_control = attached,
-		                .msg_controllen = CMSG_SPACE(count * sizeof(int)) };
-}
-
 void lanes_lend(struct lanes *lanes, handle_t member, int socket)
 {
 	const struct lane lane = choose(lanes, member);
-	const int fds[] = { lane.sender, lane.receiver };
-	const size_t count = lane.number ? 2 : 1;
 	struct control_message answer = { CONTROL_LANE, lane.number };
-	struct iovec body = { &answer, sizeof(answer) };
-	union attachments attached = { .header = { .cmsg_len = CMSG_LEN(count * sizeof(int)),
-		                                   .cmsg_level = SOL_SOCKET,
-		                                   .cmsg_type = SCM_RIGHTS } };
-	const struct msghdr message = letter(&body, &attached, count);
 
-	memcpy(CMSG_DATA(&attached.header), fds, sizeof(fds));
-	sys(sendmsg, socket, &message, MSG_NOSIGNAL);
+	parcel_send(socket, (struct iovec){ &answer, sizeof(answer) },
+	            (struct parcel){ { lane.sender, lane.receiver } }, 0);
 }
 
 void lanes_take_back(struct lanes *lanes, handle_t member)
@@ -170,17 +151,14 @@ void lanes_take_back(struct lanes *lanes, handle_t member)
 int lane_borrow(int socket, struct lane *lane)
 {
 	struct control_message answer = { CONTROL_LANE, 0 };
-	struct iovec body = { &answer, sizeof(answer) };
-	union attachments attached = { 0 };
-	struct msghdr message = letter(&body, &attached, 2);
-	int fds[2] = { -1, -1 };
+	struct parcel parcel;
+	const int *fds = parcel.fds;
 
 	if (sys(sendto, socket, &answer, sizeof(answer), MSG_NOSIGNAL, NULL, 0) < 0 ||
 	    control_await(socket, POLLIN, CONTROL_PATIENCE) < 0 ||
-	    sys(recvmsg, socket, &message, MSG_CMSG_CLOEXEC) != sizeof(answer))
+	    parcel_receive(socket, (struct iovec){ &answer, sizeof(answer) }, &parcel, 0) !=
+	            sizeof(answer))
 		return -ECONNRESET;
-	if (CMSG_FIRSTHDR(&message))
-		memcpy(fds, CMSG_DATA(&attached.header), attached.header.cmsg_len - CMSG_LEN(0));
 	if (fds[0] < 0 || (answer.value && fds[1] < 0)) {
 		sys_close(fds[0]);
 		return -EMFILE;

@@ -130,11 +130,6 @@ unsigned sdp_bucket(const struct sdp_socket *socket)
 	return bucket_of(socket->shared);
 }
 
-bool sdp_waiter_is_stirred(const struct sdp_waiter *waiter)
-{
-	return waiter->shared->summary;
-}
-
 void sdp_waiter_collect(struct sdp_waiter *waiter,
                         void (*visit)(struct sdp_waiter *waiter, unsigned bucket))
 {

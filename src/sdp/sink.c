@@ -8,7 +8,8 @@ static void count_moved(struct sink *sink, uint32_t length)
 	sink->zero_copied += length;
 }
 
-void sink_decline(struct sdp_socket *socket)
+/* Asks for the rest of the offer as Data. */
+static void sink_decline(struct sdp_socket *socket)
 {
 	struct connection *connection = connection_of(socket);
 	struct sink *sink = &connection->sink;
@@ -125,15 +126,10 @@ bool sink_settle(struct sdp_socket *socket, struct sdp_io *io)
 	/* After a failure, the buffer is free once the QP has gone. */
 	if ((advert->open || sink->reading) && socket->qp)
 		return false;
-	window_close(socket->sdp->hca, advert->window);
-	cursor_advance(&io->cursor, advert->moved);
-	io->done += advert->moved;
-	io->impatient |= advert->cancelled;
-	*advert = (struct advert){ 0 };
+	advert_settle(socket, advert, io);
 	connection->due &= ~(uint32_t)DUE_SINK_CANCEL;
-	socket->engaged--;
 	socket->changed = true; /* for other readers, who have had to wait */
-	socket->sink_engaged = io->engaged = false;
+	socket->sink_engaged = false;
 	return true;
 }
 

@@ -97,7 +97,7 @@ struct sink {
 	uint32_t buffer_size;
 	bool resizing;
 	uint8_t mode;
-	bool wants_pipe, asked_for_combined;
+	bool wants_pipe;
 	uint64_t urgent_at;
 	uint8_t urgency, urgent_byte;
 	struct advert advert;
@@ -355,6 +355,8 @@ bool sink_step(struct sdp_socket *socket, struct sdp_io *io);
 /* Collects the outcome of an engaged call. False if there is none yet. */
 bool source_settle(struct sdp_socket *socket, struct sdp_io *io);
 bool sink_settle(struct sdp_socket *socket, struct sdp_io *io);
+/* What those two share: gives the call its buffer back, and credits it with what has moved. */
+void advert_settle(struct sdp_socket *socket, struct advert *advert, struct sdp_io *io);
 /* Each returns what was wrong with the message, or NULL. */
 const char *source_hear(struct sdp_socket *socket, const struct sdp_message *message);
 const char *sink_hear(struct sdp_socket *socket, const struct sdp_message *message,
@@ -362,5 +364,3 @@ const char *sink_hear(struct sdp_socket *socket, const struct sdp_message *messa
 void source_note_data(struct sdp_socket *socket);
 void source_finish_write(struct sdp_socket *socket, uint32_t length);
 void sink_finish_read(struct sdp_socket *socket, uint32_t length);
-/* Asks for the rest of the offer as Data. */
-void sink_decline(struct sdp_socket *socket);

@@ -112,6 +112,17 @@ bool source_step(struct sdp_socket *socket, struct sdp_io *io)
 	return true;
 }
 
+void advert_settle(struct sdp_socket *socket, struct advert *advert, struct sdp_io *io)
+{
+	window_close(socket->sdp->hca, advert->window);
+	cursor_advance(&io->cursor, advert->moved);
+	io->done += advert->moved;
+	io->impatient |= advert->cancelled;
+	*advert = (struct advert){ 0 };
+	socket->engaged--;
+	io->engaged = false;
+}
+
 bool source_settle(struct sdp_socket *socket, struct sdp_io *io)
 {
 	struct connection *connection = connection_of(socket);
@@ -125,13 +136,8 @@ bool source_settle(struct sdp_socket *socket, struct sdp_io *io)
 	/* After a failure, the buffer is free once the QP has gone. */
 	if ((advert->open || source->writing) && socket->qp)
 		return false;
-	window_close(socket->sdp->hca, advert->window);
-	cursor_advance(&io->cursor, advert->moved);
-	io->done += advert->moved;
-	io->impatient |= advert->cancelled;
-	*advert = (struct advert){ 0 };
-	socket->engaged--;
-	socket->source_engaged = io->engaged = false;
+	advert_settle(socket, advert, io);
+	socket->source_engaged = false;
 	return true;
 }
 

@@ -44,7 +44,6 @@ void sdp_unwatch(struct sdp_waiter *waiter, struct sdp_socket *socket, enum sdp_
 
 /* A waiter learns which bucket has stirred, and not which socket. */
 unsigned sdp_bucket(const struct sdp_socket *socket);
-bool sdp_waiter_is_stirred(const struct sdp_waiter *waiter);
 /* Calls `visit` for each bucket that has stirred since the last call. */
 void sdp_waiter_collect(struct sdp_waiter *waiter,
                         void (*visit)(struct sdp_waiter *waiter, unsigned bucket));

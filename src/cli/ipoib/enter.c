@@ -1,9 +1,9 @@
 #include "cli/ipoib/enter.h"
 
 #include "base/sys.h"
+#include "cli/daemon.h"
 #include "cli/ipoib/namespace.h"
 #include "cli/ipoib/netif.h"
-#include "cli/supervisor.h"
 
 #include <poll.h>
 #include <stdlib.h>

@@ -7,9 +7,9 @@
 #include "base/sys.h"
 #include "base/text.h"
 #include "cli/cli.h"
+#include "cli/daemon.h"
 #include "cli/ipoib/driver.h"
 #include "cli/ipoib/namespace.h"
-#include "cli/supervisor.h"
 #include "fabric/journal.h"
 
 #include <dirent.h>
@@ -379,7 +379,7 @@ int cmd_keep_ipoib(int argc, char **argv)
 		fprintf(stderr, "%s\n", err.text);
 		return EXIT_FAILURE;
 	}
-	supervisor_announce_ready();
+	daemon_announce_ready();
 	keeper.end_at = clock_now() + CONTROL_PATIENCE;
 	while (take_turn(&keeper))
 		continue;

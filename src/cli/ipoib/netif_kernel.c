@@ -20,7 +20,8 @@ static struct ipoib_local local_of(const struct ifaddrs *entry)
 	struct in6_addr mask;
 
 	if (entry->ifa_addr->sa_family == AF_INET) {
-		local.address = ip_mapped(((const struct sockaddr_in *)entry->ifa_addr)->sin_addr);
+		local.address =
+			ipv4_mapped(((const struct sockaddr_in *)entry->ifa_addr)->sin_addr);
 		memset(&mask, UINT8_MAX, sizeof(mask));
 		mask.s6_addr32[3] =
 			((const struct sockaddr_in *)entry->ifa_netmask)->sin_addr.s_addr;
@@ -101,7 +102,7 @@ static void read_igmp(FILE *file, unsigned interface, struct groups *groups)
 			ours = strtoul(line, NULL, 10) == interface;
 		else if (ours)
 			groups->addresses[groups->count++] =
-				ip_mapped((struct in_addr){ (in_addr_t)strtoul(line, NULL, 16) });
+				ipv4_mapped((struct in_addr){ (in_addr_t)strtoul(line, NULL, 16) });
 	}
 }
 

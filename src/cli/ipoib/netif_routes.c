@@ -26,7 +26,7 @@ static struct port_addresses addresses_of(const struct netif *netif, uint32_t in
 	const uint16_t pkey = netif->child ? netif->pkey : 0;
 
 	return (struct port_addresses){ {
-		{ ip_mapped(partition_ipv4(fabric, port, pkey)), IPV4_PREFIX },
+		{ ipv4_mapped(partition_ipv4(fabric, port, pkey)), IPV4_PREFIX },
 		{ partition_ipv6(port, pkey), IPV6_PREFIX },
 		{ ipoib_link_local(port->guid), IPV6_PREFIX },
 	} };
@@ -137,7 +137,7 @@ static void add_ipv4_route(const struct netif *netif, in_addr_t address, uint8_t
 {
 	const struct ip_route route = route_to(
 		netif,
-		(struct ipoib_local){ ip_mapped((struct in_addr){ htobe32(address) }), prefix },
+		(struct ipoib_local){ ipv4_mapped((struct in_addr){ htobe32(address) }), prefix },
 		netif->state.datagram_mtu);
 
 	netlink_set_route(netif->host->netlink, &route);

@@ -144,7 +144,7 @@ int netlink_set_up(struct mnl_socket *netlink, unsigned interface)
 
 int netlink_start_loopback(struct mnl_socket *netlink)
 {
-	const struct in6_addr address = ip_mapped((struct in_addr){ htobe32(INADDR_LOOPBACK) });
+	const struct in6_addr address = ipv4_mapped((struct in_addr){ htobe32(INADDR_LOOPBACK) });
 	struct request request;
 	const int result = transact(netlink, begin_link(&request, LOOPBACK_INDEX, IFF_UP));
 
@@ -236,7 +236,7 @@ static int take_gateway(const struct nlattr *attribute, void *hop)
 		memcpy(hop, mnl_attr_get_payload(attribute), sizeof(struct in6_addr));
 	else
 		*(struct in6_addr *)hop =
-			ip_mapped((struct in_addr){ mnl_attr_get_u32(attribute) });
+			ipv4_mapped((struct in_addr){ mnl_attr_get_u32(attribute) });
 	return MNL_CB_STOP;
 }
 

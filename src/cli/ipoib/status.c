@@ -52,7 +52,7 @@ static struct json_object *describe_interface(const struct fabric *fabric,
 {
 	const struct port *port = &fabric->ports[report->port];
 	const uint16_t child = strchr(report->name, '.') ? report->pkey : 0;
-	const struct in6_addr ipv4 = ip_mapped(partition_ipv4(fabric, port, child));
+	const struct in6_addr ipv4 = ipv4_mapped(partition_ipv4(fabric, port, child));
 	const struct in6_addr ipv6 = partition_ipv6(port, child);
 	struct json_object *object = json_object_new_object(), *counters = json_object_new_object();
 	struct json_object *neighbours = json_object_new_array();

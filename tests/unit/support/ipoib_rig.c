@@ -40,7 +40,7 @@ struct in6_addr node_address(uint32_t number, bool ipv6)
 	if (ipv6)
 		return (struct in6_addr){ .s6_addr32 = { htobe32(0xfd000000), 0, 0,
 			                                 htobe32(number) } };
-	return ip_mapped((struct in_addr){ htobe32(0x0a000000 | number) });
+	return ipv4_mapped((struct in_addr){ htobe32(0x0a000000 | number) });
 }
 
 static void start_node(struct ipoib_rig *rig, uint32_t number)

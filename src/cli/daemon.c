@@ -1,6 +1,7 @@
+#include "cli/daemon.h"
+
 #include "base/sys.h"
 #include "base/text.h"
-#include "cli/supervisor.h"
 
 #include <libgen.h>
 #include <signal.h>
@@ -53,11 +54,11 @@ static int detach(const struct folder *folder, const char *command, int report)
 		return 0;
 	}
 	setsid();
-	const pid_t supervisor = fork();
+	const pid_t grandchild = fork();
 
-	if (supervisor == 0)
+	if (grandchild == 0)
 		become_daemon(folder, command, report);
-	if (supervisor < 0)
+	if (grandchild < 0)
 		dprintf(report, "%m");
 	_exit(EXIT_SUCCESS);
 }
@@ -86,19 +87,6 @@ int daemon_spawn(const struct folder *folder, const char *command, char *report,
 	return result;
 }
 
-int supervisor_spawn(const struct folder *folder, struct error *err)
-{
-	char report[512] = "";
-	const int result = daemon_spawn(folder, "supervise", report, sizeof(report));
-
-	if (result == 0 && lifecycle_ping(folder->fd, NULL) == 0)
-		return 0;
-	if (!report[0])
-		text_copy(report, sizeof(report),
-		          result < 0 ? strerror(-result) : "it ended at once");
-	return fail(err, EIO, "cannot start the supervisor: %s", report);
-}
-
 void daemon_raise_descriptor_limit(void)
 {
 	struct rlimit limit;
@@ -109,7 +97,7 @@ void daemon_raise_descriptor_limit(void)
 	}
 }
 
-void supervisor_announce_ready(void)
+void daemon_announce_ready(void)
 {
 	dup2(STDIN_FILENO, STDOUT_FILENO);
 	dup2(STDIN_FILENO, STDERR_FILENO);
