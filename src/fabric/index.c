@@ -2,14 +2,11 @@
 
 #include <errno.h>
 
-/* Keys mostly count up. So many in a row get neighbouring buckets, which spares the TLB. */
-enum {
-	RUN = 256
-};
-
 static _Atomic handle_t *bucket_of(const struct index *index, uint64_t key)
 {
-	return index->entries + ((mix64(key / RUN) + key % RUN) & index->bucket_mask) * INDEX_WAYS;
+	const uint64_t bucket = mix64(key / INDEX_RUN) + key % INDEX_RUN;
+
+	return index->entries + (bucket & index->bucket_mask) * INDEX_WAYS;
 }
 
 int index_open(struct index *index, const struct fabric *fabric, enum area_id area,

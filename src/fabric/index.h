@@ -8,7 +8,12 @@
 #include "fabric/pool.h"
 
 enum {
-	INDEX_WAYS = 16
+	INDEX_WAYS = 16,
+	/*
+	 * Keys mostly count up. So many in a row get neighbouring buckets, which spares the TLB.
+	 * They also fill up together: after a full bucket, the next key is not a fresh chance.
+	 */
+	INDEX_RUN = 256,
 };
 
 struct index {

@@ -14,7 +14,8 @@
 
 enum {
 	BUCKETS = 1 << 12,
-	ROWS_MAX = 2 * HCA_MAX_GROUP_QPS / INDEX_WAYS,
+	/* At the limit on attachments, half of the buckets are full of other groups. */
+	ROWS_MAX = 4 * HCA_MAX_GROUP_QPS / INDEX_WAYS,
 };
 
 struct attachment {
@@ -26,12 +27,13 @@ struct attachment {
 	_Atomic bool diverted; /* copies are in its owner's inbox, and none may overtake them */
 };
 
+/* Rows are scattered, or a large group would fill all the rows of one that starts beside it. */
 static uint64_t key_of(uint32_t node, const struct gid *mgid, uint32_t row)
 {
 	uint64_t high;
 
 	memcpy(&high, mgid->raw, sizeof(high));
-	return mix64(mix64(high) + gid_guid(mgid)) + ((uint64_t)node << 32 | row);
+	return mix64(mix64(mix64(high) + gid_guid(mgid)) + ((uint64_t)node << 32 | row));
 }
 
 static int open_index(const struct fabric *fabric, struct index *index)

@@ -12,7 +12,7 @@
 enum {
 	FIRST_QPN = 0x11,
 	QPNS = 0xfffff0 - FIRST_QPN,
-	NUMBERING_TRIES = 64,
+	NUMBERING_TRIES = 16 * INDEX_RUN,
 };
 
 struct qp_record *qp_lookup(const struct hca *hca, uint32_t node, uint32_t number)

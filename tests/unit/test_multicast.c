@@ -234,6 +234,29 @@ static void an_adapter_takes_as_many_qps_as_it_says(void **state UNUSED)
 		assert_int_equal(qp_destroy(qps[i]), 0);
 }
 
+static void full_groups_leave_room_for_each_other(void **state UNUSED)
+{
+	enum {
+		GROUPS = HCA_MAX_ATTACHMENTS / HCA_MAX_GROUP_QPS - 1
+	};
+	static struct qp *qps[HCA_MAX_GROUP_QPS];
+	struct listener *own = &listeners[N1];
+	struct qp_setup setup = {
+		.type = IBV_QPT_UD, .pd = &own->pd, .send_cq = own->cq, .recv_cq = own->cq
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(qps); i++) {
+		assert_int_equal(qp_create(own->stack->hca, &setup, &qps[i]), 0);
+		for (unsigned group = 0; group < GROUPS; group++) {
+			const struct gid mgid = { .raw = { 0xff, 0x15, (uint8_t)group } };
+
+			assert_int_equal(qp_attach(qps[i], &mgid, 0xc002), 0);
+		}
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(qps); i++)
+		assert_int_equal(qp_destroy(qps[i]), 0);
+}
+
 static void a_port_leaves_with_its_last_program(void **state)
 {
 	struct subnet *subnet = *state;
@@ -510,6 +533,7 @@ int main(void)
 		GROUP_TEST(every_attached_qp_gets_one_copy_and_each_cable_carries_one),
 		GROUP_TEST(attaching_twice_is_once_and_detaching_ends_it),
 		GROUP_TEST(an_adapter_takes_as_many_qps_as_it_says),
+		GROUP_TEST(full_groups_leave_room_for_each_other),
 		GROUP_TEST(a_port_leaves_with_its_last_program),
 		GROUP_TEST(a_sender_only_gets_nothing_from_others),
 		GROUP_TEST(attaching_without_joining_is_explained),

@@ -2,6 +2,7 @@
 #include "fabric/block.h"
 #include "fabric/index.h"
 #include "hca/guarded_copy.h"
+#include "hca/qp.h"
 #include "support/pair.h"
 
 #include <string.h>
@@ -125,6 +126,26 @@ static void a_freed_handle_finds_nothing_and_its_record_is_reused(void **state)
 	index_for_each(struct record, record, &index, 1)
 		found += record != first;
 	assert_int_equal(found, INDEX_WAYS);
+}
+
+static void numbering_gets_past_a_full_stretch_of_the_index(void **state)
+{
+	struct pair *pair = *state;
+	const struct fabric *fabric = &pair->sim->fabric;
+	const uint32_t last = qp_number(pair->a.qp), stretch = 3 * INDEX_RUN;
+	const handle_t stranger = 7;
+
+	for (unsigned way = 0; way < INDEX_WAYS; way++) {
+		const struct record *record =
+			pool_claim(fabric, POOL_QP, sizeof(struct qp_record), stranger);
+
+		for (uint32_t number = last + 1; number <= last + stretch; number++)
+			index_insert(&pair->a.stack->hca->qp_index, qp_key(pair->a.pd.node, number),
+			             record_handle(record));
+	}
+	end_make_qp(&pair->a, IBV_QPT_RC, NULL);
+	assert_int_equal(qp_number(pair->a.qp), last + stretch + 1);
+	pool_release_owned(fabric, POOL_QP, stranger);
 }
 
 static void churn_does_not_grow_a_pool(void **state)
@@ -266,6 +287,7 @@ int main(void)
 		cmocka_unit_test_setup_teardown(a_dead_writer_s_slot_comes_back, start, stop),
 		cmocka_unit_test_setup_teardown(
 			a_freed_handle_finds_nothing_and_its_record_is_reused, start, stop),
+		PAIR_TEST_IN(numbering_gets_past_a_full_stretch_of_the_index, MODE_WHOLE, ""),
 		cmocka_unit_test_setup_teardown(churn_does_not_grow_a_pool, start, stop),
 		cmocka_unit_test_setup_teardown(a_dead_member_s_large_blocks_give_their_memory_back,
 		                                start, stop),
