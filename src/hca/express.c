@@ -2,10 +2,9 @@
 
 #include "hca/admission.h"
 #include "hca/completer.h"
-#include "hca/responder_job.h"
+#include "hca/responder.h"
 
-/* Only the payload and its arrival matter: nothing watches the route, and no rule fails requests.
- */
+/* Nothing watches the route, and no rule fails requests. */
 static bool is_quiet(const struct route *route, uint32_t packet_length)
 {
 	return likely(packet_length < route->clear_below && !route->fails_requests);
@@ -16,7 +15,8 @@ static bool is_plain(const struct qp_record *qp, const struct send_request *requ
 	const struct requester *requester = &qp->requester;
 
 	return likely((request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_IMM) &&
-	              request->length <= CQ_STAGED_MAX && qp->transport == IBV_OPCODE_RC &&
+	              request->length && request->length <= CQ_STAGED_MAX &&
+	              qp->transport == IBV_OPCODE_RC &&
 	              requester->acked_psn == request->first_psn &&
 	              requester->high_psn == request->first_psn && !requester->diverted &&
 	              is_quiet(&requester->route, MIN(request->length, qp->mtu)));
@@ -38,13 +38,15 @@ static bool expects(const struct fabric *fabric, const struct qp_record *peer,
 		                           .address = &own->address };
 
 	return likely(!qp_obstacle(fabric, peer, shown) && peer->mtu == own->mtu &&
-	              (peer->state != IBV_QPS_RTR || responder->heard) &&
-	              peer->attr.path_mig_state != IBV_MIG_ARMED && !responder->message &&
+	              (peer->state != IBV_QPS_RTR || responder->heard) && !responder->message &&
 	              !responder->offset &&
 	              responder->expected_psn == (own->requester.send_psn & PSN_MASK));
 }
 
-/* Whether we would get the peer's acknowledgement, and take it. */
+/*
+ * Whether we would get the peer's acknowledgement, and take it. Two QPs that hear each other are on
+ * one path, so the request is no cue to migrate either.
+ */
 static bool would_answer(const struct fabric *fabric, const struct qp_record *peer,
                          struct route *back, const struct qp_record *own)
 {
@@ -63,19 +65,14 @@ struct meeting {
 	handle_t owner;
 };
 
-/* The buffers of our own protocols are in the segment, and take their bytes at once. */
+/* Our own protocols' buffers are in the segment. No payload waits in a CQ to land on those. */
 static NEVER_INLINE bool store(struct meeting at, struct extents *room,
                                const struct payload *payload)
 {
-	struct job job = { .hca = at.hca,
-		           .qp = at.peer,
-		           .traits = OP_SEND,
-		           .domain = { at.owner, at.peer->pd },
-		           .foreign = true,
-		           .remote = { at.hca, at.visit, at.member, false } };
-	enum verdict verdict;
+	struct remote_memory remote = { at.hca, at.visit, at.member, false };
+	const struct payload to = remote_payload(&remote, room);
 
-	return job_store(&job, room, payload, &verdict);
+	return payload_move(&to, payload, false) == COPY_DONE;
 }
 
 /* A receive that is taken and not used stays in hand, for the ordinary way. */
@@ -89,7 +86,7 @@ static bool fill_receive(const struct meeting *at, const struct send_request *re
 	struct extents room;
 
 	if (unlikely(!responder_take_receive(at->hca, at->peer, at->responder) || !receive->count ||
-	             !payload->length || receive->list[0].length < payload->length ||
+	             receive->list[0].length < payload->length ||
 	             !extents_resolve(
 			     fabric,
 			     (struct domain){ at->owner, qp_receive_queue(fabric, at->peer)->pd },
