@@ -11,14 +11,15 @@
 
 #include <stdatomic.h>
 
+struct fabric;
 struct qp_record;
 
 enum {
 	/* Receives between two tries, and the fewest that a wait must gather to be worth it. */
 	MODERATION_TRY_EVERY = 512,
 	MODERATION_WORTHWHILE = 4,
-	/* A shallower receive queue could run dry meanwhile. */
-	MODERATION_QUEUE_MIN = 64,
+	/* With fewer receives posted, the queue could run dry meanwhile. */
+	MODERATION_RESERVE = 40,
 };
 
 #define MODERATION_WAIT (4 * USEC)
@@ -44,5 +45,4 @@ static inline bool moderation_wants_review(const struct moderation *moderation)
 }
 
 /* After a poll that has emptied the CQ. */
-struct fabric;
 void moderation_review(struct moderation *moderation, const struct fabric *fabric, nsec_t now);

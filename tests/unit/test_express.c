@@ -1,4 +1,5 @@
 /* Whatever is amiss, a predicted Send and one that goes the ordinary way look the same. */
+#include "fabric/block.h"
 #include "hca/express.h"
 #include "hca/resident.h"
 #include "support/pair.h"
@@ -19,6 +20,8 @@ struct trial {
 	struct ibv_send_wr send;
 	struct ibv_recv_wr receive;
 	bool no_receive;
+	offset_t block; /* what b receives into, if not its buffer */
+	struct region *block_region;
 };
 
 struct end_outcome {
@@ -40,6 +43,9 @@ enum twist {
 	GATHERED,
 	STAGED,
 	SEVERAL_PACKETS,
+	SHARED_QUEUE,
+	RECEIVE_IN_SEGMENT,
+	PEER_ARMED,
 	/* Those above are predicted. */
 	EMPTY,
 	SCATTERED,
@@ -61,7 +67,10 @@ enum twist {
 	PEER_HEARS_OTHER_LID,
 	PEER_ANSWERS_OTHER_QP,
 	PEER_ANSWERS_FROM_OTHER_LID,
+	PEER_TAKES_ALTERNATE,
+	SHARED_QUEUE_OF_OTHER_PD,
 	NARROW_PORT,
+	CAPTURED,
 	SENDS_DROPPED,
 	ANSWERS_DROPPED,
 	RECEIVES_FAILED,
@@ -124,12 +133,17 @@ static void twist_peer(struct qp_record *peer, enum twist twist)
 		peer->mtu = 512;
 	if (twist == PEER_IN_MID_MESSAGE)
 		responder->message = OP_WRITE;
+	if (twist == PEER_ARMED || twist == PEER_TAKES_ALTERNATE) {
+		peer->attr.path_mig_state = IBV_MIG_ARMED;
+		peer->attr.alt_ah_attr = peer->attr.ah_attr;
+		peer->attr.alt_port_num = peer->attr.port_num;
+	}
 	responder->expected_psn += twist == PEER_AT_OTHER_PSN;
 	peer->receives.pd += twist == RECEIVE_OF_OTHER_PD;
 	peer->attr.pkey_index += twist == OTHER_PARTITION;
 	peer->number += twist == PEER_RENUMBERED;
 	peer->address.dlid += twist == PEER_HEARS_OTHER_LID ? 2 : 0;
-	peer->address.slid += twist == PEER_ANSWERS_FROM_OTHER_LID;
+	peer->address.slid += twist == PEER_ANSWERS_FROM_OTHER_LID || twist == PEER_TAKES_ALTERNATE;
 	peer->dest_qp += twist == PEER_ANSWERS_OTHER_QP;
 }
 
@@ -140,10 +154,50 @@ static void twist_fabric(struct trial *trial, enum twist twist)
 	if (twist == SENDS_DROPPED || twist == ANSWERS_DROPPED)
 		pair_add_fault(trial->pair, FAULT_DROP,
 		               twist == SENDS_DROPPED ? KIND_SEND : KIND_ACK, 1);
+	if (twist == CAPTURED) {
+		trial->pair->sim->fabric.root->capturing = true;
+		trial->pair->sim->fabric.root->link_epoch++;
+	}
+	if (twist == SHARED_QUEUE_OF_OTHER_PD)
+		trial->pair->srq->shared->queue.pd++;
 	if (twist == RECEIVES_FAILED)
 		fail_receives(trial->pair);
 	if (twist == BEHIND_LOST_WRITE)
 		lose_a_write(trial);
+}
+
+static void share_queue(struct pair *pair)
+{
+	struct ibv_srq_attr attr = { .max_wr = PAIR_DEPTH, .max_sge = 1 };
+	struct srq *srq;
+
+	assert_int_equal(srq_create(pair->b.stack->hca, &pair->b.pd, &attr, &pair->b.sink, &srq),
+	                 0);
+	pair_remake(pair, IBV_QPT_RC, srq);
+}
+
+static void receive_in_segment(struct trial *trial)
+{
+	const struct fabric *fabric = &trial->pair->sim->fabric;
+	struct end *b = &trial->pair->b;
+
+	trial->block = block_allocate(fabric, ROOM, b->stack->member.handle);
+	uint8_t *bytes = segment_at(&b->stack->hca->fabric->segment, trial->block);
+
+	assert_int_equal(region_register(b->stack->hca, &b->pd, bytes, ROOM, (uintptr_t)bytes,
+	                                 ALL_ACCESS, &trial->block_region),
+	                 0);
+	trial->room[0] =
+		(struct ibv_sge){ (uintptr_t)bytes, ROOM, region_key(trial->block_region) };
+}
+
+static void post_receive(struct pair *pair, struct ibv_recv_wr *receive)
+{
+	struct ibv_recv_wr *bad;
+
+	assert_int_equal(pair->srq ? srq_post(pair->srq, receive, &bad)
+	                           : qp_post_recv(pair->b.qp, receive, &bad),
+	                 0);
 }
 
 /* Teaches a who its peer is, and b's CQ to stage both sizes. */
@@ -151,8 +205,9 @@ static void warm_up(struct pair *pair)
 {
 	for (uint32_t length = 200; length < ROOM; length *= 15) {
 		struct ibv_sge sge = end_sge(&pair->a, 0, length);
+		struct ibv_sge room = end_sge(&pair->b, ROOM, ROOM);
 
-		end_post_recv(&pair->b, 0, end_sge(&pair->b, ROOM, ROOM));
+		post_receive(pair, &(struct ibv_recv_wr){ .sg_list = &room, .num_sge = 1 });
 		end_post(&pair->a, pair_request(pair, IBV_WR_SEND, &sge, 0));
 		pair_expect(pair, &pair->a, IBV_WC_SUCCESS);
 		pair_expect(pair, &pair->b, IBV_WC_SUCCESS);
@@ -162,11 +217,12 @@ static void warm_up(struct pair *pair)
 static void prepare(struct trial *trial, enum twist twist)
 {
 	void *state = (void *)&PAIR_MODES[MODE_WHOLE];
-	struct ibv_recv_wr *bad;
 
 	assert_int_equal(pair_setup(&state), 0);
 	struct pair *pair = state;
 
+	if (twist == SHARED_QUEUE || twist == SHARED_QUEUE_OF_OTHER_PD)
+		share_queue(pair);
 	pair_connect(pair);
 	fill_pattern(pair->a.buffer, ROOM, 1);
 	warm_up(pair);
@@ -180,16 +236,26 @@ static void prepare(struct trial *trial, enum twist twist)
 		.receive = { .wr_id = 5, .sg_list = trial->room, .num_sge = 1 },
 	};
 	twist_request(trial, twist);
+	if (twist == RECEIVE_IN_SEGMENT)
+		receive_in_segment(trial);
 	if (!trial->no_receive)
-		assert_int_equal(qp_post_recv(pair->b.qp, &trial->receive, &bad), 0);
+		post_receive(pair, &trial->receive);
 	twist_peer(trial->b, twist);
 	twist_fabric(trial, twist);
 }
 
 static void finish(struct trial *trial)
 {
-	void *state = trial->pair;
+	struct pair *pair = trial->pair;
+	void *state = pair;
 
+	if (trial->block_region)
+		assert_int_equal(region_deregister(trial->block_region), 0);
+	block_free(&pair->sim->fabric, trial->block);
+	if (pair->srq) {
+		end_make_qp(&pair->b, IBV_QPT_RC, NULL);
+		assert_int_equal(srq_destroy(pair->srq), 0);
+	}
 	pair_teardown(&state);
 }
 
@@ -239,6 +305,9 @@ static void run(enum twist twist, bool guesses_peer, struct outcome *outcome)
 	sim_advance(pair->sim, 300 * MSEC);
 	observe(&pair->a, &outcome->a);
 	observe(&pair->b, &outcome->b);
+	if (trial.block)
+		memcpy(outcome->b.buffer, segment_at(&pair->sim->fabric.segment, trial.block),
+		       ROOM);
 	finish(&trial);
 }
 
@@ -309,6 +378,12 @@ static bool is_moderated_after_stream(struct pair *pair, bool answers)
 	return moderated;
 }
 
+static void post_receives(struct end *end, unsigned count)
+{
+	while (count--)
+		end_post_recv(end, 0, end_sge(end, 0, LENGTH));
+}
+
 static void only_a_fast_one_way_stream_into_a_deep_queue_is_moderated(void **state)
 {
 	struct pair *pair = *state;
@@ -316,14 +391,14 @@ static void only_a_fast_one_way_stream_into_a_deep_queue_is_moderated(void **sta
 		                 .pd = &pair->b.pd,
 		                 .send_cq = pair->b.cq,
 		                 .recv_cq = pair->b.cq,
-		                 .cap = { PAIR_DEPTH, MODERATION_QUEUE_MIN, 1, 1, 0 } };
+		                 .cap = { PAIR_DEPTH, 2 * MODERATION_RESERVE, 1, 1, 0 } };
 
-	pair_connect(pair);
-	assert_false(is_moderated_after_stream(pair, false));
-	pair_remake(pair, IBV_QPT_RC, NULL);
 	assert_int_equal(qp_destroy(pair->b.qp), 0);
 	assert_int_equal(qp_create(pair->b.stack->hca, &deep, &pair->b.qp), 0);
 	pair_connect(pair);
+	post_receives(&pair->b, MODERATION_RESERVE - 1);
+	assert_false(is_moderated_after_stream(pair, false));
+	post_receives(&pair->b, 1);
 	assert_false(is_moderated_after_stream(pair, true));
 	assert_true(is_moderated_after_stream(pair, false));
 	assert_int_not_equal(pair->b.cq->moderation.not_before, 0);
