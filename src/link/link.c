@@ -54,6 +54,16 @@ static struct route copy_route(uint32_t source, uint32_t target, uint16_t mlid)
 	return (struct route){ .source = source, .target = target, .dlid = mlid, .mtu = MTU_MAX };
 }
 
+static void show_to_tap(struct link *link, const struct packet *packet, bool corrupted)
+{
+	tap_packet(&link->tap, packet, corrupted);
+	if (link->tap.socket == -EMFILE)
+		journal_note(link->fabric, NO_INDEX, "no_descriptor",
+		             "The capture lacks packets that %.16s sent, because it has run out of "
+		             "descriptors. Raise its ulimit -n.",
+		             program_invocation_short_name);
+}
+
 static void capture(const struct journey *journey)
 {
 	const struct fabric *fabric = journey->link->fabric;
@@ -63,13 +73,13 @@ static void capture(const struct journey *journey)
 		(broken->cause == DROP_PORT_DOWN || broken->cause == DROP_POWERED_OFF);
 
 	if (fabric->root->capturing && !never_sent && is_real(journey->packet) && !is_copy(journey))
-		tap_packet(&journey->link->tap, journey->packet, journey->corrupted);
+		show_to_tap(journey->link, journey->packet, journey->corrupted);
 }
 
 void link_capture(struct link *link, const struct packet *packet)
 {
 	if (link->fabric->root->capturing)
-		tap_packet(&link->tap, packet, false);
+		show_to_tap(link, packet, false);
 }
 
 static enum port_counter counter_for(enum drop_cause cause)

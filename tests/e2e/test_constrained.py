@@ -93,6 +93,12 @@ class TooSmall(ConstrainedTest):
                     run = self.run_job(job, LIMIT=f"prlimit --nofile={count}")
                     self.assert_explained(run, "Too many open files; raise ulimit -n")
 
+    def test_a_program_that_has_used_up_its_descriptors_still_wakes_its_peer(self) -> None:
+        self.fabric.up()
+        self.fabric.capture_start()
+        self.fabric.run_pair("survivor", "out-of-descriptors", launcher=["prlimit", "--nofile=32"])
+        self.assertRegex(self.fabric.why_text(), "capture lacks packets that survivor .*ulimit -n")
+
 
 class Watched(ConstrainedTest):
     def watch(self, tool: str) -> None:

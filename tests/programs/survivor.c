@@ -77,6 +77,27 @@ static void orphan(struct end *end)
 	expect_async_event(end, IBV_EVENT_DEVICE_FATAL);
 }
 
+/* The client has no descriptor left when it first has to wake the server. */
+static void out_of_descriptors(struct end *end)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	end->options.with_channel = true;
+	end_connect(end);
+	post_receive(end, 0, 64);
+	CHECK(!end->is_server || !ibv_req_notify_cq(end->cq, 0));
+	peer_barrier();
+	if (end->is_server) {
+		CHECK(!ibv_get_cq_event(end->channel, &cq, &context));
+		return;
+	}
+	while (dup(STDIN_FILENO) >= 0)
+		continue;
+	post_send(end, IBV_WR_SEND, 0, 64);
+	expect_completion(end->cq, IBV_WC_SUCCESS);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
@@ -84,6 +105,7 @@ int main(int argc, char **argv)
 		{ "idle", idle },
 		{ "idle-unaware", idle_unaware },
 		{ "orphan", orphan },
+		{ "out-of-descriptors", out_of_descriptors },
 		{ 0 },
 	};
 
