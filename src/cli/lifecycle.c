@@ -134,8 +134,8 @@ void lifecycle_clear(const struct folder *folder)
 static bool holds_only_leavings(int folder)
 {
 	static const char *const BELLS[] = { "bell-*", NULL };
-	static const char *const ALL[] = { JOURNAL_FILE, "bell-*",         "srp-initiators",
-		                           "sysfs",      MANAGER_STEM "*", NULL };
+	static const char *const ALL[] = { JOURNAL_FILE, "bell-*",           "srp-initiators",
+		                           "sysfs",      (MANAGER_STEM "*"), NULL };
 	const bool has_journal = sys(faccessat, folder, JOURNAL_FILE, F_OK) == 0;
 
 	return folder_is_empty(folder, has_journal ? ALL : BELLS);
