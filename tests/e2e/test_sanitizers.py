@@ -2,7 +2,7 @@
 
 from harness import ROOT, FabricTest, require
 
-SOURCES = ("sanitized.c", "cm_common.h", "common.h")
+PROGRAMS = ROOT / "tests/programs"
 MISTAKES = {"address": ("overflow", "heap-buffer-overflow"), "thread": ("race", "data race")}
 
 
@@ -10,7 +10,9 @@ class Sanitizers(FabricTest):
     def check(self, compiler: str, sanitizer: str) -> None:
         """It has nothing to say about us, and still finds the program's own mistake."""
         require(compiler)
-        source, *_ = [self.fabric.copy(ROOT / "tests/programs" / name) for name in SOURCES]
+        for header in PROGRAMS.glob("*.h"):
+            self.fabric.copy(header)
+        source = self.fabric.copy(PROGRAMS / "sanitized.c")
         flags = [f"-fsanitize={sanitizer}", "-D_GNU_SOURCE", "-no-pie"]
         self.fabric.execute(compiler, *flags, source, "-libverbs", "-lrdmacm")
         self.fabric.env["TSAN_OPTIONS"] = "atexit_sleep_ms=0"
