@@ -135,19 +135,51 @@ static bool next_dynamic(const struct image *image, struct dynamic *dynamic, int
 	return false;
 }
 
-static const char *image_obstacle(const struct image *image)
+static bool holds_text(const struct image *image, const char *text)
+{
+	const long size = sys(lseek, image->fd, 0, SEEK_END);
+	void *bytes = size > 0 && size <= SEARCHED_SIZE_MAX
+	                      ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, image->fd, 0)
+	                      : MAP_FAILED;
+
+	if (bytes == MAP_FAILED)
+		return false;
+	const bool found = memmem(bytes, (size_t)size, text, strlen(text));
+
+	munmap(bytes, (size_t)size);
+	return found;
+}
+
+/* A static program has no list of libraries, but one that looks for devices names their folder. */
+static bool names_device_folder(const struct image *image)
+{
+	return holds_text(image, "class/infiniband");
+}
+
+/* One that edits the list of preloads runs another program with them, as valgrind's tools do. */
+static bool loads_another(const struct image *image)
+{
+	return holds_text(image, "LD_PRELOAD=") && !names_device_folder(image);
+}
+
+static bool is_static(const struct image *image)
 {
 	Elf64_Phdr interpreter;
 	uint64_t name;
 
-	if (image->header.e_ident[EI_CLASS] != ELFCLASS64)
-		return "is a 32-bit program";
 	if (find_segment(image, PT_INTERP, 0, &interpreter))
-		return NULL;
+		return false;
 	struct dynamic dynamic = find_dynamic(image);
 
 	/* The loader itself has no interpreter either, but it has a library's name. */
-	return next_dynamic(image, &dynamic, DT_SONAME, &name) ? NULL : "is statically linked";
+	return !next_dynamic(image, &dynamic, DT_SONAME, &name);
+}
+
+static const char *image_obstacle(const struct image *image)
+{
+	if (image->header.e_ident[EI_CLASS] != ELFCLASS64)
+		return "is a 32-bit program";
+	return is_static(image) && !loads_another(image) ? "is statically linked" : NULL;
 }
 
 static const char *obstacle_at(const char *path, unsigned depth)
@@ -206,29 +238,12 @@ static bool needs_rdma_library(const struct image *image)
 	return false;
 }
 
-/* A static program has no list of libraries, but one that looks for devices names their folder. */
-static bool names_device_folder(const struct image *image)
-{
-	static const char folder[] = "class/infiniband";
-	const long size = sys(lseek, image->fd, 0, SEEK_END);
-	void *bytes = size > 0 && size <= SEARCHED_SIZE_MAX
-	                      ? mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, image->fd, 0)
-	                      : MAP_FAILED;
-
-	if (bytes == MAP_FAILED)
-		return false;
-	const bool found = memmem(bytes, (size_t)size, folder, strlen(folder));
-
-	munmap(bytes, (size_t)size);
-	return found;
-}
-
 bool program_uses_rdma(const char *path)
 {
 	struct image image;
 	const bool uses =
 		open_image(path, &image) && image.header.e_ident[EI_CLASS] == ELFCLASS64 &&
-		(image_obstacle(&image) ? names_device_folder(&image) : needs_rdma_library(&image));
+		(is_static(&image) ? names_device_folder(&image) : needs_rdma_library(&image));
 
 	sys_close(image.fd);
 	return uses;
