@@ -1,6 +1,7 @@
 #include "preload/verbs/uverbs.h"
 
 #include "base/sys.h"
+#include "fabric/journal.h"
 #include "preload/host.h"
 #include "preload/verbs/verbs.h"
 #include "sm/manager.h"
@@ -124,11 +125,24 @@ static ssize_t write_command(struct file *file, int fd UNUSED, const void *bytes
 	return (ssize_t)size;
 }
 
+static int refuse_foreign_verbs(void)
+{
+	const struct view *view = process_view();
+
+	if (view)
+		journal_note(&view->fabric, view->host, "static_verbs",
+		             "%s: %.64s could not open a device, because softband cannot get "
+		             "between its libibverbs and the provider. Link it with the shared "
+		             "libibverbs, and load that without RTLD_DEEPBIND.",
+		             view->fabric.hosts[view->host].name, program_invocation_short_name);
+	return -EOPNOTSUPP;
+}
+
 static int open_async_queue(struct context *context, struct ib_uverbs_ioctl_hdr *request)
 {
 	/* Rather no context at all than one that the rxe provider would drive. */
 	if (!context->verbs)
-		return -EOPNOTSUPP;
+		return refuse_foreign_verbs();
 	if (context->async || request->num_attrs != 1)
 		return -EINVAL;
 	const int fd = async_open(context->node, &context->async);
