@@ -192,6 +192,11 @@ void nearest_offer(struct nearest *nearest, const char *name)
 	nearest->distances[place] = distance;
 }
 
+bool nearest_is_close(const struct nearest *nearest)
+{
+	return nearest->count && nearest->distances[0] <= MAX(strlen(nearest->word) / 3, 1U);
+}
+
 const char *nearest_names(struct nearest *nearest)
 {
 	unsigned count = nearest->count;

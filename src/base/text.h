@@ -42,5 +42,7 @@ struct nearest {
 
 /* `name` must outlive `nearest`. */
 void nearest_offer(struct nearest *nearest, const char *name);
+/* Whether the word looks like a slip for one of the names, and not like another word. */
+bool nearest_is_close(const struct nearest *nearest);
 /* Such as "n1, n2 or n3". */
 const char *nearest_names(struct nearest *nearest);

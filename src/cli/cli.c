@@ -39,15 +39,22 @@ int cli_usage(const char *command, const char *format, ...)
 	return EXIT_USAGE;
 }
 
+/* After an unknown letter, optind may or may not have passed its word. */
+static const char *next_option_word(int argc, char **argv)
+{
+	for (int i = MAX(optind, 1); i < argc; i++)
+		if (argv[i][0] == '-' && argv[i][1])
+			return argv[i];
+	return "";
+}
+
 int cli_option(int argc, char **argv, const struct option *options, bool stop_at_operand)
 {
+	const char *word = next_option_word(argc, argv);
 	const int option = getopt_long(argc, argv, stop_at_operand ? "+:" : ":", options, NULL);
-	const char *word = argv[optind - 1];
 
 	if (option == ':')
 		cli_usage(argv[0], "%s needs a value", word);
-	else if (option == '?' && optopt && strncmp(word, "--", 2) != 0)
-		cli_usage(argv[0], "unknown option '-%c'", optopt);
 	else if (option == '?')
 		cli_usage(argv[0], "unknown option '%s'", word);
 	return option == ':' ? '?' : option;

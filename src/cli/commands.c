@@ -159,8 +159,11 @@ int command_unknown(const char *name)
 	for (size_t i = 0; i < ARRAY_SIZE(COMMANDS); i++)
 		if (COMMANDS[i].summary)
 			nearest_offer(&nearest, COMMANDS[i].name);
-	cli_fail("unknown command '%s'; did you mean %s? `softband help` lists them", name,
-	         nearest_names(&nearest));
+	if (nearest_is_close(&nearest))
+		cli_fail("unknown command '%s'; did you mean %s? `softband help` lists them", name,
+		         nearest_names(&nearest));
+	else
+		cli_fail("unknown command '%s'; `softband help` lists them", name);
 	return EXIT_USAGE;
 }
 

@@ -156,7 +156,11 @@ class Usage(FabricTest):
     def test_mistakes(self) -> None:
         for words, hint in (
             ("stauts", "did you mean status"),
-            ("status --jsno", "unknown option"),
+            ("start", "unknown command 'start'; `softband help`"),
+            ("status --jsno", "unknown option '--jsno'"),
+            ("status n1 -json", "unknown option '-json'"),
+            ("status --json -dot", "unknown option '-dot'"),
+            ("wait n2:1 --timeout", "--timeout needs a value"),
             ("wait n2", "HOST:PORT"),
             ("", "usage"),
         ):
