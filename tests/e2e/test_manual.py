@@ -14,9 +14,9 @@ INTERNAL_VARIABLES = "LEASE|LOGIN|COMMAND_PID|IPOIB|SDP|NEGOTIATE_.*"
 
 
 @functools.cache
-def man(*words: str) -> subprocess.CompletedProcess[str]:
+def man(*words: str, locale: str = "C.UTF-8") -> subprocess.CompletedProcess[str]:
     command = ["man", "--warnings=w", "-M", str(BUILD / "man"), *words]
-    env = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8", "MANWIDTH": "80"}
+    env = {"PATH": "/usr/bin:/bin", "LC_ALL": locale, "MANWIDTH": "80"}
     return subprocess.run(command, env=env, capture_output=True, text=True, check=True)
 
 
@@ -46,6 +46,7 @@ class Manual(FabricTest):
             with self.subTest(name):
                 page = man(section, name)
                 self.assertEqual(page.stderr, "")
+                self.assertEqual(man(section, name, locale="C").stderr, "")
                 self.assertRegex(page.stdout, rf"\nNAME\n +{name}\b")
                 self.assertNotRegex(page.stdout, r"\]\(|\|---|\\\||\w\*\*|```|\u2010")
 
