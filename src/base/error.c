@@ -26,3 +26,10 @@ void error_set(struct error *err, const char *format, ...)
 	va_end(arguments);
 	add_cure(err);
 }
+
+const char *error_of_start(int code)
+{
+	if (code == EAGAIN)
+		return "too many processes; raise ulimit -u, or the container's limit on them";
+	return strerror(code);
+}

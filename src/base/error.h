@@ -16,3 +16,6 @@ PRINTF(2, 3) void error_set(struct error *err, const char *format, ...);
 		error_set(err, __VA_ARGS__);                                                       \
 		failure_ > 0 ? -failure_ : -1;                                                     \
 	})
+
+/* As strerror, for a failure to start a process or a thread, and with the cure if there is one. */
+const char *error_of_start(int code);

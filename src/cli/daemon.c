@@ -2,6 +2,7 @@
 
 #include "base/sys.h"
 #include "base/text.h"
+#include "cli/installed.h"
 
 #include <libgen.h>
 #include <signal.h>
@@ -27,7 +28,7 @@ static void keep_only(int report)
 
 static _Noreturn void become_daemon(const struct folder *folder, const char *command, int report)
 {
-	char base[PATH_MAX];
+	char base[PATH_MAX], program[PATH_MAX];
 
 	keep_only(report);
 	text_copy(base, sizeof(base), folder->path);
@@ -36,6 +37,9 @@ static _Noreturn void become_daemon(const struct folder *folder, const char *com
 	unsetenv(ENV_HOST);
 	unsetenv(ENV_LEASE);
 	sys(chdir, "/");
+	/* Under valgrind the link itself leads to the tool. But only it outlasts an upgrade. */
+	if (installed_program(program, NULL) == 0)
+		execl(program, "softband", command, folder_fabric_name(), NULL);
 	execl("/proc/self/exe", "softband", command, folder_fabric_name(), NULL);
 	dprintf(STDERR_FILENO, "/proc/self/exe: %m");
 	_exit(EXIT_FAILURE);
@@ -59,7 +63,7 @@ static int detach(const struct folder *folder, const char *command, int report)
 	if (grandchild == 0)
 		become_daemon(folder, command, report);
 	if (grandchild < 0)
-		dprintf(report, "%m");
+		dprintf(report, "%s", error_of_start(errno));
 	_exit(EXIT_SUCCESS);
 }
 
@@ -67,7 +71,8 @@ static void read_report(int fd, char *text, size_t room)
 {
 	size_t used = 0;
 
-	for (long got = 1; got > 0 || got == -EINTR; used += (size_t)MAX(got, 0))
+	for (long got = 1; (got > 0 || got == -EINTR) && !memchr(text, '\0', used);
+	     used += (size_t)MAX(got, 0))
 		got = sys(read, fd, text + used, room - 1 - used);
 	text[used] = '\0';
 	text[strcspn(text, "\n")] = '\0';
@@ -97,8 +102,11 @@ void daemon_raise_descriptor_limit(void)
 	}
 }
 
+/* A zero byte ends the report, since a tool that watches us may keep its own copy of the pipe. */
 void daemon_announce_ready(void)
 {
+	signal(SIGPIPE, SIG_IGN);
+	sys(write, STDOUT_FILENO, "", 1);
 	dup2(STDIN_FILENO, STDOUT_FILENO);
 	dup2(STDIN_FILENO, STDERR_FILENO);
 }

@@ -378,6 +378,6 @@ int supervisor_spawn(const struct folder *folder, struct error *err)
 		return 0;
 	if (!report[0])
 		text_copy(report, sizeof(report),
-		          result < 0 ? strerror(-result) : "it ended at once");
+		          result < 0 ? error_of_start(-result) : "it ended at once");
 	return fail(err, EIO, "cannot start the supervisor: %s", report);
 }

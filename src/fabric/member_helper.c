@@ -130,7 +130,8 @@ int member_start_helper(struct member *member, int supervisor_socket, struct err
 	const int code = -thread_start(NULL, help, member);
 
 	if (code)
-		return fail(err, code, "cannot start softband's helper thread: %s", strerror(code));
+		return fail(err, code, "cannot start softband's helper thread: %s",
+		            error_of_start(code));
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
 	while (member_wait(member, &birth.condition, NEVER))
 		continue;

@@ -99,6 +99,15 @@ class TooSmall(ConstrainedTest):
         self.fabric.run_pair("survivor", "out-of-descriptors", launcher=["prlimit", "--nofile=32"])
         self.assertRegex(self.fabric.why_text(), "capture lacks packets that survivor .*ulimit -n")
 
+    def test_processes_run_out(self) -> None:
+        require("ibv_devinfo")
+        limit = ["prlimit", "--nproc=1"]
+        run = self.fabric.run_on("n1", "true", launcher=limit, status=125)
+        self.assert_explained(run, "supervisor: .*raise ulimit -u")
+        self.fabric.up()
+        run = self.fabric.run_on("n1", "ibv_devinfo", launcher=limit, status=None)
+        self.assert_explained(run, "thread: .*raise ulimit -u")
+
 
 class Watched(ConstrainedTest):
     def watch(self, tool: str) -> None:
@@ -107,6 +116,13 @@ class Watched(ConstrainedTest):
 
     def test_under_valgrind(self) -> None:
         self.watch("valgrind -q --error-exitcode=9")
+
+    def test_starting_a_fabric_under_valgrind(self) -> None:
+        require("valgrind")
+        for children in ("no", "yes"):
+            tool = ["valgrind", "-q", "--tool=none", f"--trace-children={children}"]
+            self.fabric.run_on("n1", "true", launcher=tool)
+            self.fabric.softband("down")
 
     def test_under_strace(self) -> None:
         self.watch("strace -f -o /dev/null")
