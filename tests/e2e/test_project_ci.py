@@ -130,7 +130,7 @@ class OutOfReach(FabricTest):
         self.fabric.write("open.c", source)
         self.fabric.execute("gcc", "-DRDMA_STATIC_PROVIDERS=rxe", "open.c", *libraries.split())
         self.fabric.run_on("n1", "./a.out", status=3)
-        self.assertIn("with the shared libibverbs", " ".join(self.fabric.softband("why").stdout.split()))
+        self.assertIn("with the shared libibverbs", self.fabric.why_text())
 
     def test_a_set_user_id_program(self) -> None:
         require("su", "ibv_devices")
