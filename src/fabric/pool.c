@@ -1,5 +1,6 @@
 #include "fabric/pool.h"
 
+#include "base/race.h"
 #include "fabric/room.h"
 
 enum {
@@ -40,6 +41,15 @@ bool pool_has_reached(const struct fabric *fabric, enum pool_id id, uint32_t lim
 	       claimed(&fabric->root->pools[id]) >= (int32_t)limit;
 }
 
+/* Our threads may have visited the record's last owner, who waited for them before freeing it. */
+static void follow_past_visits(UNUSED const struct fabric *fabric)
+{
+#ifdef __SANITIZE_THREAD__
+	for (uint32_t index = 0; index < pool_size(fabric, POOL_VISIT); index++)
+		ACQUIRED_BY_PROXY((struct record *)pool_at(fabric, POOL_VISIT, index) + 1);
+#endif
+}
+
 static struct record *try_claim(const struct fabric *fabric, enum pool_id id, uint32_t index,
                                 handle_t owner)
 {
@@ -52,6 +62,7 @@ static struct record *try_claim(const struct fabric *fabric, enum pool_id id, ui
 	                                    tag_of(owner, next_generation((handle_t)tag, index))))
 		return NULL;
 	share_of(pool, owner)->claimed++;
+	follow_past_visits(fabric);
 	return record;
 }
 

@@ -12,6 +12,8 @@ enum {
 	SPINS = 2000
 };
 
+_Static_assert(offsetof(struct visit, state) == sizeof(struct record), "pool.c finds it there");
+
 #define PAUSE (20 * USEC)
 /* For a visitor that neither runs nor shows as stopped: frozen, or in another PID namespace. */
 #define PATIENCE SEC

@@ -11,11 +11,11 @@
 /* One for each thread that has moved a packet. */
 struct visit {
 	struct record record;
-	int32_t thread;
-	_Atomic uint32_t cancelled; /* the sequence of a cancelled visit */
 	/* A sequence, odd during a visit; then the member being visited, besides the thread's own.
 	 */
 	_Atomic uint64_t state;
+	int32_t thread;
+	_Atomic uint32_t cancelled; /* the sequence of a cancelled visit */
 	/* The kernel reads these when the copy starts, so emptying them stops it. */
 	struct iovec remote[HCA_MAX_SGE + 2];
 };
