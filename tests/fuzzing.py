@@ -28,16 +28,11 @@ def names(words: list[str]) -> list[str]:
     return [name for name in found if any(word in f"fuzz/{name}" for word in words)]
 
 
-def execute(name: str, arguments: list[str]) -> Outcome:
-    findings = BUILD / "findings"
-    findings.mkdir(exist_ok=True)
-    dictionary = SOURCES / f"{name}.dict"
-    flags = [f"-timeout={HANG_SECONDS}", f"-artifact_prefix={findings}/{name}-"]
-    flags += [f"-dict={dictionary}"] if dictionary.exists() else []
-    # A target that crashes leaves its fabric behind.
+def launch(name: str, arguments: list[str]) -> subprocess.CompletedProcess[str]:
+    """A target never takes its fabric down, so that gets a folder which we remove."""
     with tempfile.TemporaryDirectory(prefix="softband-fuzz-", dir="/dev/shm") as scratch:
-        run = subprocess.run(
-            [BUILD / name, *flags, *arguments],
+        return subprocess.run(
+            [BUILD / name, *arguments],
             env={**os.environ, "SIM_FOLDER": scratch, "UBSAN_OPTIONS": "print_stacktrace=1"},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -45,6 +40,15 @@ def execute(name: str, arguments: list[str]) -> Outcome:
             errors="replace",
             check=False,
         )
+
+
+def execute(name: str, arguments: list[str]) -> Outcome:
+    findings = BUILD / "findings"
+    findings.mkdir(exist_ok=True)
+    dictionary = SOURCES / f"{name}.dict"
+    flags = [f"-timeout={HANG_SECONDS}", f"-artifact_prefix={findings}/{name}-"]
+    flags += [f"-dict={dictionary}"] if dictionary.exists() else []
+    run = launch(name, [*flags, *arguments])
     done = re.search(r"^#(\d+)\s+DONE +cov: (\d+)", run.stderr, re.MULTILINE)
     if run.returncode or not done:
         report = re.sub(r"^(#\d+\t|\tNEW_FUNC).*\n", "", run.stderr, flags=re.MULTILINE)
@@ -54,7 +58,7 @@ def execute(name: str, arguments: list[str]) -> Outcome:
 
 def seeds_flag(name: str, folder: Path) -> str:
     """Has the target write its seeds. Listing them fixes their order, as a folder would not."""
-    subprocess.run([BUILD / name, f"--seeds={folder}", "-help=1"], capture_output=True, check=False)
+    launch(name, [f"--seeds={folder}", "-help=1"])
     kept = SOURCES / "seeds" / name.removeprefix("fuzz_")
     seeds = sorted(folder.iterdir()) + sorted(kept.glob("*"))
     listing = folder / "list"
