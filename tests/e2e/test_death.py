@@ -112,6 +112,16 @@ class Killed(DeathTest):
         self.await_objects(self.baseline)
 
 
+class KilledWriterOfSysfs(DeathTest):
+    def test_its_draft_is_removed_and_a_live_ones_is_not(self) -> None:
+        dead = self.fabric.run_on("n1", "ls", "/sys/class/infiniband/").pid
+        store = self.fabric.softband_dir / "default/sysfs"
+        drafts = [self.fabric.write(store / f"draft-{pid}-1", "") for pid in (dead, os.getpid())]
+        self.fabric.set("n1", "port.mtu=1024")
+        self.fabric.run_on("n1", "ls", "/sys/class/infiniband/")
+        self.assertEqual([draft.exists() for draft in drafts], [False, True])
+
+
 class KilledWhileCapturing(Killed):
     def setUp(self) -> None:
         super().setUp()

@@ -4,9 +4,11 @@
 #include "base/sys.h"
 #include "base/text.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define FORMAT_INTO(text, format)                                                                  \
@@ -16,6 +18,8 @@
 		vsnprintf(text, sizeof(text), format, arguments_);                                 \
 		va_end(arguments_);                                                                \
 	} while (0)
+
+#define DRAFT_STEM "draft-"
 
 struct name {
 	char text[2 * TREE_PATH_SIZE];
@@ -39,8 +43,37 @@ static struct name draft_name(void)
 {
 	struct name name;
 
-	snprintf(name.text, sizeof(name.text), "draft-%ld-%" PRIx64, sys(gettid), clock_now());
+	snprintf(name.text, sizeof(name.text), DRAFT_STEM "%ld-%" PRIx64, sys(gettid), clock_now());
 	return name;
+}
+
+/* A writer in another PID namespace looks dead, but has seldom been at work for so long. */
+static bool is_abandoned_draft(const char *name)
+{
+	char *rest;
+
+	if (strncmp(name, DRAFT_STEM, strlen(DRAFT_STEM)) != 0)
+		return false;
+	const long writer = strtol(name + strlen(DRAFT_STEM), &rest, 10);
+
+	return *rest && strtoull(rest + 1, NULL, 16) + SEC < clock_now() &&
+	       sys(kill, writer, 0) == -ESRCH;
+}
+
+void tree_remove_abandoned_drafts(const struct tree *tree)
+{
+	struct dirent64 entries[8];
+
+	for (long size; (size = sys(getdents64, tree->store, entries, sizeof(entries))) > 0;) {
+		for (long at = 0; at < size;) {
+			const struct dirent64 *entry =
+				(const struct dirent64 *)((char *)entries + at);
+
+			if (is_abandoned_draft(entry->d_name))
+				sys(unlinkat, tree->store, entry->d_name, 0);
+			at += entry->d_reclen;
+		}
+	}
 }
 
 static struct name stored_name(const char *text)
