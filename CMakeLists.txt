@@ -22,9 +22,9 @@ if(SOFTBAND_WERROR)
 endif()
 if(SOFTBAND_FUZZ)
   set(SOFTBAND_SANITIZE ON)
-  # The depth of the stack varies from run to run, and instrumented loops may defy an unroll pragma.
+  # The depth of the stack varies from run to run.
   add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
-                      -Wno-missing-field-initializers -Wno-pass-failed)
+                      -Wno-missing-field-initializers)
   # Clang 14's ASan fails at random where the kernel scatters a program widely.
   add_link_options(-no-pie)
 endif()

@@ -10,6 +10,14 @@
 
 #define FOLDED inline __attribute__((always_inline))
 
+/* Clang needs no telling, and takes minutes over instrumented loops if it is told. */
+#if defined(__clang__) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLLED(times)
+#else
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLLED(times) PRAGMA(GCC unroll times)
+#endif
+
 /* A member of any integer size, whatever the host's byte order. */
 union field_integer {
 	uint8_t u8;
@@ -74,7 +82,7 @@ static FOLDED void field_put(const struct field *field, uint8_t *at, uint64_t va
 	struct field_span span = field_span_of(field);
 
 	value = value << span.shift & span.mask;
-#pragma GCC unroll 8
+	UNROLLED(8)
 	for (unsigned i = span.bytes; i-- > 0; value >>= 8, span.mask >>= 8)
 		at[i] = (uint8_t)((at[i] & ~span.mask) | value);
 }
@@ -84,7 +92,7 @@ static FOLDED uint64_t field_get(const struct field *field, const uint8_t *at)
 	const struct field_span span = field_span_of(field);
 	uint64_t value = 0;
 
-#pragma GCC unroll 8
+	UNROLLED(8)
 	for (unsigned i = 0; i < span.bytes; i++)
 		value = value << 8 | at[i];
 	return (value & span.mask) >> span.shift;
@@ -113,7 +121,7 @@ static FOLDED void field_decode(const struct field *field, const uint8_t *bytes,
 static FOLDED void fields_encode_inline(const struct field *fields, size_t count, const void *from,
                                         uint8_t *bytes)
 {
-#pragma GCC unroll 64
+	UNROLLED(64)
 	for (size_t i = 0; i < count; i++)
 		field_encode(&fields[i], from, bytes);
 }
@@ -121,7 +129,7 @@ static FOLDED void fields_encode_inline(const struct field *fields, size_t count
 static FOLDED void fields_decode_inline(const struct field *fields, size_t count,
                                         const uint8_t *bytes, void *to)
 {
-#pragma GCC unroll 64
+	UNROLLED(64)
 	for (size_t i = 0; i < count; i++)
 		field_decode(&fields[i], bytes, to);
 }

@@ -78,7 +78,7 @@ static size_t headers_size(uint8_t opcode)
 {
 	size_t size = BTH_SIZE;
 
-#pragma GCC unroll 8
+	UNROLLED(8)
 	for (size_t i = 0; i < ARRAY_SIZE(extensions); i++)
 		if (opcode_traits[opcode] & extensions[i].trait)
 			size += extensions[i].size;
@@ -119,7 +119,7 @@ size_t packet_encode_transport(const struct packet *packet, uint8_t *bytes)
 	memset(bytes, 0, headers_size(packet->opcode));
 	FIELDS_ENCODE_INLINE(bth, packet, bytes);
 	FIELDS_ENCODE_INLINE(bth_framing, &framing, bytes);
-#pragma GCC unroll 8
+	UNROLLED(8)
 	for (size_t i = 0; i < ARRAY_SIZE(extensions); i++) {
 		if (!(opcode_traits[packet->opcode] & extensions[i].trait))
 			continue;
@@ -133,7 +133,7 @@ size_t packet_encode_transport(const struct packet *packet, uint8_t *bytes)
 
 static void decode_extensions(const uint8_t *at, struct packet *packet)
 {
-#pragma GCC unroll 8
+	UNROLLED(8)
 	for (size_t i = 0; i < ARRAY_SIZE(extensions); i++) {
 		if (!(opcode_traits[packet->opcode] & extensions[i].trait))
 			continue;

@@ -40,11 +40,6 @@ class BuiltIn(PartitionTest):
         listener.kill()
         return run
 
-    def test_an_empty_file_gets_a_warning(self) -> None:
-        loaded = self.fabric.softband("partitions", self.fabric.write("empty.conf", "# to do\n"))
-        self.assertIn("empty.conf defines no partition", loaded.stderr)
-        self.assertEqual(self.partitions()[0]["limited"], ["n1", "n2", "n3", "n4"])
-
     def test_the_ports_have_what_the_file_says(self) -> None:
         self.assertEqual(self.partitions(), SITE_PARTITIONS)
         table = "/sys/class/infiniband/softband0/ports/1/pkeys"
@@ -94,6 +89,12 @@ class Files(PartitionTest):
         self.assertIn("bad.conf:4: defmember is 'ful1', but must be full, limited or both", up.stderr)
         self.fabric.softband("status", status=1)
         self.fabric.softband("up", "--partitions", "bad.conf", "--sm", "none", status=2)
+
+    def test_an_empty_file_gets_a_warning(self) -> None:
+        self.fabric.up("--partitions", self.fabric.write("site.conf", SITE))
+        loaded = self.fabric.softband("partitions", self.fabric.write("empty.conf", "# to do\n"))
+        self.assertIn("empty.conf defines no partition", loaded.stderr)
+        self.assertEqual(self.partitions()[0]["limited"], ["n1", "n2", "n3", "n4"])
 
     def test_a_file_from_windows_gives_the_same(self) -> None:
         saved = SITE.replace("\n", "\r\n").encode("utf-16")
