@@ -70,9 +70,6 @@ void term_set(struct cm_req *req, enum term term, bool alternate, uint64_t value
 	struct cm_path *path = alternate ? &req->alternate : &req->primary;
 
 	switch (term) {
-	case TERM_GID:
-		path->remote_gid = gid_make(GID_DEFAULT_PREFIX, value);
-		break;
 	case TERM_LID:
 		path->remote_lid = (uint16_t)value;
 		break;

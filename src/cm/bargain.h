@@ -66,4 +66,5 @@ enum bargain_result bargain_offer(struct bargain *bargain, struct cm_req *req);
 enum term term_of_reason(uint16_t reason, bool *alternate);
 const char *term_name(enum term term);
 uint64_t term_get(const struct cm_req *req, enum term term, bool alternate);
+/* Any but TERM_GID, whose value is only the lower half. */
 void term_set(struct cm_req *req, enum term term, bool alternate, uint64_t value);

@@ -22,7 +22,7 @@ struct memory_key {
 };
 
 struct outcome {
-	uint64_t guid;
+	struct gid gid;
 	uint32_t flow_label;
 	uint16_t lid, pkey;
 	uint8_t mtu, rate, sl, traffic_class, hop_limit;

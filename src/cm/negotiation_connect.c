@@ -55,7 +55,6 @@ static void apply_outcome(const struct outcome *outcome, struct negotiation *neg
 {
 	struct cm_req *req = &negotiation->req.req;
 	const uint64_t values[TERM_COUNT] = {
-		[TERM_GID] = outcome->guid,
 		[TERM_LID] = outcome->lid,
 		[TERM_MTU] = outcome->mtu,
 		[TERM_RATE] = outcome->rate,
@@ -65,12 +64,14 @@ static void apply_outcome(const struct outcome *outcome, struct negotiation *neg
 		[TERM_FLOW_LABEL] = outcome->flow_label,
 	};
 
-	for (enum term term = 0; term < TERM_COUNT; term++)
+	for (enum term term = TERM_LID; term < TERM_COUNT; term++)
 		if (outcome->changed & 1 << term)
 			term_set(req, term, false, values[term]);
 	negotiation->bargain.changed = outcome->changed;
-	if (has_moved(negotiation))
+	if (has_moved(negotiation)) {
+		req->primary.remote_gid = outcome->gid;
 		req->pkey = outcome->pkey;
+	}
 }
 
 static void recall(const struct cm *cm, struct negotiation *negotiation)
@@ -96,7 +97,7 @@ static void remember(const struct cm *cm, const struct negotiation *negotiation)
 {
 	const struct cm_req *req = &negotiation->req.req;
 	const struct outcome outcome = {
-		.guid = gid_guid(&req->primary.remote_gid),
+		.gid = req->primary.remote_gid,
 		.flow_label = req->primary.flow_label,
 		.lid = req->primary.remote_lid,
 		.pkey = req->pkey,

@@ -104,5 +104,9 @@ enum verdict negotiation_judge(const struct fabric *fabric, uint32_t port,
 		return VERDICT_VETO;
 	const struct wishes wishes = wishes_at(fabric, &req->primary);
 
-	return bargain_judge(&wishes, insist, req, veto) ? VERDICT_VETO : VERDICT_PASS;
+	if (!bargain_judge(&wishes, insist, req, veto))
+		return VERDICT_PASS;
+	if (veto->reason == CM_REJ_GID)
+		veto->gid = setting_gid(fabric, host, gid_guid(&veto->gid));
+	return VERDICT_VETO;
 }

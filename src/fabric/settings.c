@@ -327,9 +327,7 @@ static struct setting_text show_text(const char *text)
 	return shown;
 }
 
-/* On Ethernet the value may be the lower half of an IP address, and not a GUID. */
-static struct gid gid_ending_in(const struct fabric *fabric, const struct host *host,
-                                uint64_t value)
+struct gid setting_gid(const struct fabric *fabric, const struct host *host, uint64_t value)
 {
 	host_for_each_port(index, fabric, host) {
 		const struct port *port = &fabric->ports[index];
@@ -366,7 +364,7 @@ static struct setting_text show_literal(const struct fabric *fabric, const struc
 	case VALUE_HOST:
 		return show_text(fabric->hosts[value].name);
 	case VALUE_GID:
-		return show_gid(gid_ending_in(fabric, host, value));
+		return show_gid(setting_gid(fabric, host, value));
 	default:
 		snprintf(shown.text, sizeof(shown.text), "%" PRIu64, value);
 		shown.is_number = true;

@@ -91,3 +91,6 @@ struct setting_text {
 /* The value in effect, spelled as settings_set takes it. */
 struct setting_text setting_show(const struct fabric *fabric, const struct host *host,
                                  enum setting setting);
+
+/* The GID that a value of cm.gid stands for: it is a GUID or, on Ethernet, half an IP address. */
+struct gid setting_gid(const struct fabric *fabric, const struct host *host, uint64_t value);

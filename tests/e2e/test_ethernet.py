@@ -31,6 +31,21 @@ class Ethernet(FabricTest):
             self.fabric.softband("set", "n2", f"cm.gid={gid}")
             self.assertEqual(self.fabric.status()["hosts"][1]["settings"]["cm.gid"], gid)
 
+    def test_a_wanted_gid_is_suggested_whole_and_remembered(self) -> None:
+        require("tshark")
+        two_ports = 'Switch 4 "sw"\n[1] "n1"[1]\n[2] "n2"[1]\n[3] "n2"[2]\n\n'
+        two_ports += 'Hca 1 "n1"\n[1] "sw"[1]\n\nHca 2 "n2"\n[1] "sw"[2]\n[2] "sw"[3]\n'
+        self.fabric.softband("down")
+        self.fabric.up("--link", "ethernet", self.fabric.write("two.net", two_ports))
+        self.fabric.set("n2", "cm.gid=::ffff:127.11.0.3")
+        capture = self.fabric.capture_start()
+        for _ in range(2):
+            for end in self.rping():
+                end.finish()
+        self.fabric.capture_stop()
+        requests = self.fabric.tshark(capture, "ip.dst", where="infiniband.cm.req")
+        self.assertEqual(requests, [("127.11.0.2",), ("127.11.0.3",), ("127.11.0.3",)])
+
     def test_the_port_is_laid_out_as_on_common_adapters(self) -> None:
         require("ibv_devinfo")
         info = self.fabric.run_on("n2", "ibv_devinfo", "-v").stdout

@@ -316,12 +316,12 @@ static void the_memory_is_bounded_and_checked(void **state)
 	unsigned kept = 0;
 
 	for (key.port = 0; key.port < 10 * ROOM; key.port++) {
-		memory_store(memory, &key, key.port, &(struct outcome){ .guid = key.port });
+		memory_store(memory, &key, key.port, &(struct outcome){ .flow_label = key.port });
 		assert_true(memory_recall(memory, &key, key.port, 1, &outcome));
 	}
 	for (key.port = 0; key.port < 10 * ROOM; key.port++)
 		kept += memory_recall(memory, &key, SEC, NEVER, &outcome) &&
-		        outcome.guid == key.port;
+		        outcome.flow_label == key.port;
 	assert_int_equal(kept, ROOM);
 	/* As if every writer had been killed half way through an entry of 64 bytes. */
 	for (size_t entry = 0; entry < ROOM; entry++)
