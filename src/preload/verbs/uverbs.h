@@ -1,6 +1,6 @@
 /*
  * /dev/infiniband/uverbsN. libibverbs' rxe provider opens a context on it; from then on nearly
- * every verb is a direct call to this folder, and only a few commands still come through the device.
+ * every verb is a direct call to this folder, and only a few commands come through the device.
  */
 #pragma once
 
