@@ -3,17 +3,7 @@
 #include "preload/paths/redirect.h"
 #include "preload/real.h"
 
-#include <stdarg.h>
 #include <string.h>
-
-#define CREATION_MODE(flags)                                                                       \
-	({                                                                                         \
-		va_list arguments_;                                                                \
-		va_start(arguments_, flags);                                                       \
-		const mode_t mode_ = __OPEN_NEEDS_MODE(flags) ? va_arg(arguments_, mode_t) : 0;    \
-		va_end(arguments_);                                                                \
-		mode_;                                                                             \
-	})
 
 /* No attribute can be set by writing to it, not even by root: equal ones share a file. */
 static int open_ours(const char *path, int flags, mode_t mode)
@@ -27,12 +17,31 @@ static int open_ours(const char *path, int flags, mode_t mode)
 	return real()->open(REDIRECT(path), flags, mode);
 }
 
-EXPORT int open(const char *path, int flags, ...)
+/*
+ * Apart, so that anyone else's path ends in a jump to libc. After a system call each return is
+ * mispredicted, and one more would cost more than all our checks.
+ */
+static NEVER_INLINE int open_doubtful(int folder, const char *path, int flags, mode_t mode)
 {
-	path = PLAIN(AT_FDCWD, path);
-	return path_is_ours(path) ? open_ours(path, flags, CREATION_MODE(flags))
-	                          : real()->open(path, flags, CREATION_MODE(flags));
+	path = PLAIN(folder, path);
+	if (path_is_ours(path))
+		return open_ours(path, flags, mode);
+	return folder == AT_FDCWD ? real()->open(path, flags, mode)
+	                          : real()->openat(folder, path, flags, mode);
 }
+
+static ALWAYS_INLINE bool is_plain(const char *path)
+{
+	return likely(!path_is_suspect(path) && !path_is_ours(path));
+}
+
+/* A va_list would forbid that jump. Linux passes the mode alike either way, or else ignores it. */
+static int open_with_mode(const char *path, int flags, mode_t mode)
+{
+	return is_plain(path) ? real()->open(path, flags, mode)
+	                      : open_doubtful(AT_FDCWD, path, flags, mode);
+}
+EXPORT int open(const char *path, int flags, ...) __attribute__((alias("open_with_mode")));
 EXPORT_ALIAS(open64, open);
 
 EXPORT int __open_2(const char *path, int flags)
@@ -42,12 +51,13 @@ EXPORT int __open_2(const char *path, int flags)
 }
 EXPORT_ALIAS(__open64_2, __open_2);
 
-EXPORT int openat(int folder, const char *path, int flags, ...)
+static int openat_with_mode(int folder, const char *path, int flags, mode_t mode)
 {
-	path = PLAIN(folder, path);
-	return path_is_ours(path) ? open_ours(path, flags, CREATION_MODE(flags))
-	                          : real()->openat(folder, path, flags, CREATION_MODE(flags));
+	return is_plain(path) ? real()->openat(folder, path, flags, mode)
+	                      : open_doubtful(folder, path, flags, mode);
 }
+EXPORT int openat(int folder, const char *path, int flags, ...)
+	__attribute__((alias("openat_with_mode")));
 EXPORT_ALIAS(openat64, openat);
 
 EXPORT int __openat_2(int folder, const char *path, int flags)
