@@ -1,5 +1,6 @@
 """What must stay flat in the soak: memory, descriptors, and the fabric's files and objects."""
 
+import contextlib
 import os
 import re
 from collections import defaultdict
@@ -15,12 +16,20 @@ SEGMENT_SLACK = 8192  # KiB: its pools keep the most that was ever in use at onc
 Gauge = tuple[str, str]  # whose, and the unit
 
 
+def open_files(process: Path) -> list[str]:
+    paths = []
+    for link in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it has been closed since the listing
+            paths.append(os.readlink(link))
+    return paths
+
+
 def read_process(name: str, pid: int) -> dict[Gauge, int]:
     folder = Path(f"/proc/{pid}")
     sizes = re.findall(r"(?:RssAnon|VmSwap):\s+(\d+)", (folder / "status").read_text())
     if not sizes:
         raise Failure(f"death: {name}")
-    opened = [os.path.realpath(link) for link in (folder / "fd").iterdir()]
+    opened = open_files(folder)
     bells = sum("/bell-" in path for path in opened)
     return {
         (name, "descriptors"): len(opened) - bells,

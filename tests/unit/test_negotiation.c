@@ -323,9 +323,11 @@ static void the_memory_is_bounded_and_checked(void **state)
 		kept += memory_recall(memory, &key, SEC, NEVER, &outcome) &&
 		        outcome.flow_label == key.port;
 	assert_int_equal(kept, ROOM);
-	/* As if every writer had been killed half way through an entry of 64 bytes. */
+	/* As if every writer had been killed half way through its key, time, outcome and sum. */
+	const size_t size = sizeof(key) + sizeof(nsec_t) + sizeof(outcome) + sizeof(uint64_t);
+
 	for (size_t entry = 0; entry < ROOM; entry++)
-		((uint8_t *)memory)[64 * entry + 32] ^= 1;
+		((uint8_t *)memory)[align_up(size, sizeof(uint64_t)) * entry + size / 2] ^= 1;
 	for (key.port = 0; key.port < 10 * ROOM; key.port++)
 		assert_false(memory_recall(memory, &key, SEC, NEVER, &outcome));
 }
