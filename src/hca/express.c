@@ -2,7 +2,7 @@
 
 #include "hca/admission.h"
 #include "hca/completer.h"
-#include "hca/responder.h"
+#include "hca/responder_job.h"
 
 /* Nothing watches the route, and no rule fails requests. */
 static bool is_quiet(const struct route *route, uint32_t packet_length)
@@ -10,12 +10,19 @@ static bool is_quiet(const struct route *route, uint32_t packet_length)
 	return likely(packet_length < route->clear_below && !route->fails_requests);
 }
 
+/* A Write of any length, or a Send that can wait in a CQ. */
+static bool is_of_plain_kind(const struct send_request *request)
+{
+	if (request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_IMM)
+		return likely(request->length <= CQ_STAGED_MAX);
+	return request->opcode == IBV_WR_RDMA_WRITE;
+}
+
 static bool is_plain(const struct qp_record *qp, const struct send_request *request)
 {
 	const struct requester *requester = &qp->requester;
 
-	return likely((request->opcode == IBV_WR_SEND || request->opcode == IBV_WR_SEND_WITH_IMM) &&
-	              request->length && request->length <= CQ_STAGED_MAX &&
+	return likely(is_of_plain_kind(request) && request->length &&
 	              qp->transport == IBV_OPCODE_RC &&
 	              requester->acked_psn == request->first_psn &&
 	              requester->high_psn == request->first_psn && !requester->diverted &&
@@ -65,14 +72,13 @@ struct meeting {
 	handle_t owner;
 };
 
-/* Our own protocols' buffers are in the segment. No payload waits in a CQ to land on those. */
 static NEVER_INLINE bool store(struct meeting at, struct extents *room,
-                               const struct payload *payload)
+                               const struct payload *payload, bool in_order)
 {
 	struct remote_memory remote = { at.hca, at.visit, at.member, false };
 	const struct payload to = remote_payload(&remote, room);
 
-	return payload_move(&to, payload, false) == COPY_DONE;
+	return payload_move(&to, payload, in_order) == COPY_DONE;
 }
 
 /* A receive that is taken and not used stays in hand, for the ordinary way. */
@@ -100,12 +106,36 @@ static bool fill_receive(const struct meeting *at, const struct send_request *re
 		entry.flags |= IBV_WC_WITH_IMM;
 		entry.immediate = request->immediate;
 	}
-	if (likely(!room.regions[0]->in_segment))
-		return cq_push_carrying(at->hca, cq, &entry, payload, &room, solicited);
-	if (unlikely(!store(*at, &room, payload)))
-		return false;
-	cq_push(at->hca, cq, &entry, solicited);
+	if (likely(!room.regions[0]->in_segment)) {
+		if (unlikely(!cq_push_carrying(at->hca, cq, &entry, payload, &room, solicited)))
+			return false;
+	} else {
+		/* Our own protocols' buffers are in the segment. No payload waits in a CQ to land
+		 * on those. */
+		if (unlikely(!store(*at, &room, payload, false)))
+			return false;
+		cq_push(at->hca, cq, &entry, solicited);
+	}
+	responder_count(at->responder);
 	return true;
+}
+
+/* A copy that fails part of the way has not stored the last word, and may be made again. */
+static NEVER_INLINE HOT_PATH bool
+write_memory(struct meeting at, const struct send_request *request, const struct payload *payload)
+{
+	const struct ibv_sge range = { request->remote.address, request->length,
+		                       request->remote.rkey };
+	const struct job job = {
+		.hca = at.hca, .qp = at.peer, .domain = { at.owner, at.peer->pd }, .foreign = true
+	};
+	struct extents room;
+
+	return likely(at.peer->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE &&
+	              extents_resolve(at.hca->fabric, job.domain,
+	                              (struct stretch){ &range, 0, range.length },
+	                              IBV_ACCESS_REMOTE_WRITE, &room) &&
+	              job_clear_the_way(&job, &room) && store(at, &room, payload, true));
 }
 
 static bool deliver(struct qp *qp, const struct meeting *at, const struct send_request *request)
@@ -121,9 +151,9 @@ static bool deliver(struct qp *qp, const struct meeting *at, const struct send_r
 		return false;
 	const struct payload payload = extents_payload(&extents);
 
-	if (unlikely(!fill_receive(at, request, &payload)))
+	if (unlikely(request->opcode == IBV_WR_RDMA_WRITE ? !write_memory(*at, request, &payload)
+	                                                  : !fill_receive(at, request, &payload)))
 		return false;
-	responder_count(responder);
 	requester->high_psn = requester->send_psn += request->packets;
 	requester->sending++;
 	responder_advance(responder, (uint32_t)requester->send_psn, true);
@@ -137,7 +167,8 @@ static bool deliver(struct qp *qp, const struct meeting *at, const struct send_r
 	return true;
 }
 
-HOT_PATH bool express_send(struct qp *qp, const struct send_request *request, struct visit *visit)
+HOT_PATH bool express_transmit(struct qp *qp, const struct send_request *request,
+                               struct visit *visit)
 {
 	struct hca *hca = qp->hca;
 	struct qp_record *peer = qp->peer;

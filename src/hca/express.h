@@ -1,6 +1,6 @@
 /*
- * Header prediction, as TCP has it. Nearly every small Send is the next on a healthy connection,
- * finds a good receive and is acknowledged at once. Such a one needs no packet and no
+ * Header prediction, as TCP has it. Nearly every Write or small Send is the next on a healthy
+ * connection, finds good memory and is acknowledged at once. Such a one needs no packet and no
  * acknowledgement built: the checks of both are made on the two QPs themselves. If any fails, the
  * request goes the ordinary way, which alone knows how to refuse it.
  */
@@ -9,4 +9,4 @@
 #include "hca/qp.h"
 
 /* Within a visit, for a request that may start. False, with nothing sent, if it is not so plain. */
-bool express_send(struct qp *qp, const struct send_request *request, struct visit *visit);
+bool express_transmit(struct qp *qp, const struct send_request *request, struct visit *visit);

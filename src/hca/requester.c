@@ -265,7 +265,7 @@ static bool send_next(struct qp *qp)
 		request->status = IBV_WC_GENERAL_ERR;
 		return true;
 	}
-	if (!express_send(qp, request, visit))
+	if (!express_transmit(qp, request, visit))
 		transmit(qp, request, visit);
 	visit_end(visit);
 	return true;

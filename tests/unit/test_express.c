@@ -1,4 +1,4 @@
-/* Whatever is amiss, a predicted Send and one that goes the ordinary way look the same. */
+/* Whatever is amiss, a predicted request and one that goes the ordinary way look the same. */
 #include "fabric/block.h"
 #include "hca/express.h"
 #include "hca/resident.h"
@@ -12,7 +12,7 @@ enum {
 	COMPLETIONS_MAX = 8,
 };
 
-/* One Send from a to b, and b's receive for it, before they are posted. */
+/* One Send or Write from a to b, and b's receive for it, before they are posted. */
 struct trial {
 	struct pair *pair;
 	struct qp_record *a, *b;
@@ -37,7 +37,6 @@ struct outcome {
 
 enum twist {
 	NONE,
-	IMMEDIATE,
 	INLINE,
 	UNSIGNALLED,
 	GATHERED,
@@ -46,15 +45,26 @@ enum twist {
 	SHARED_QUEUE,
 	RECEIVE_IN_SEGMENT,
 	PEER_ARMED,
-	/* Those above are predicted. */
-	EMPTY,
+	/* With these, a Write is not predicted, */
+	IMMEDIATE,
+	BAD_REMOTE_KEY,
+	BEYOND_REGION,
+	REGION_FORBIDS_WRITES,
+	PEER_FORBIDS_WRITES,
+	PEER_OF_OTHER_PD,
+	OVER_WAITING_SEND,
+	/* with these, a Send is not, */
+	LONG,
 	SCATTERED,
 	NO_RECEIVE,
 	RECEIVE_WITHOUT_ROOM,
 	SHORT_RECEIVE,
-	BAD_OWN_KEY,
 	BAD_RECEIVE_KEY,
 	RECEIVE_OF_OTHER_PD,
+	SHARED_QUEUE_OF_OTHER_PD,
+	/* and with the rest, neither is. */
+	EMPTY,
+	BAD_OWN_KEY,
 	OTHER_PARTITION,
 	PEER_IN_INIT,
 	PEER_IN_RTR,
@@ -68,15 +78,20 @@ enum twist {
 	PEER_ANSWERS_OTHER_QP,
 	PEER_ANSWERS_FROM_OTHER_LID,
 	PEER_TAKES_ALTERNATE,
-	SHARED_QUEUE_OF_OTHER_PD,
 	NARROW_PORT,
 	CAPTURED,
-	SENDS_DROPPED,
+	REQUESTS_DROPPED,
 	ANSWERS_DROPPED,
 	RECEIVES_FAILED,
 	BEHIND_LOST_WRITE,
 	TWISTS
 };
+
+static bool is_predicted(enum ibv_wr_opcode opcode, enum twist twist)
+{
+	return opcode == IBV_WR_SEND ? twist < LONG
+	                             : twist < IMMEDIATE || (twist >= LONG && twist < EMPTY);
+}
 
 static void fail_receives(struct pair *pair)
 {
@@ -98,10 +113,20 @@ static void lose_a_write(struct trial *trial)
 	trial->b->state = IBV_QPS_RTS;
 }
 
+/* Its bytes wait in b's CQ for the place that the request is aimed at. */
+static void send_first(struct trial *trial)
+{
+	struct ibv_sge sge = end_sge(&trial->pair->a, 1000, LENGTH);
+
+	end_post_recv(&trial->pair->b, 6, trial->room[0]);
+	end_post(&trial->pair->a, pair_request(trial->pair, IBV_WR_SEND, &sge, 0));
+}
+
 static void twist_request(struct trial *trial, enum twist twist)
 {
 	if (twist == IMMEDIATE) {
-		trial->send.opcode = IBV_WR_SEND_WITH_IMM;
+		trial->send.opcode = trial->send.opcode == IBV_WR_SEND ? IBV_WR_SEND_WITH_IMM
+		                                                       : IBV_WR_RDMA_WRITE_WITH_IMM;
 		trial->send.imm_data = htobe32(77);
 	}
 	if (twist == INLINE || twist == UNSIGNALLED)
@@ -110,6 +135,10 @@ static void twist_request(struct trial *trial, enum twist twist)
 		trial->data[0].length = twist == STAGED ? 200 : 0;
 	if (twist == SEVERAL_PACKETS || twist == PEER_WITH_OTHER_MTU || twist == NARROW_PORT)
 		trial->data[0].length = 3000;
+	if (twist == LONG)
+		trial->data[0].length = trial->room[0].length = ROOM - 100;
+	if (twist == BEYOND_REGION)
+		trial->send.wr.rdma.remote_addr += PAIR_BUFFER - LENGTH + 1;
 	if (twist == SCATTERED || twist == SHORT_RECEIVE)
 		trial->room[0].length = LENGTH - 1;
 	trial->send.num_sge += twist == GATHERED;
@@ -117,6 +146,7 @@ static void twist_request(struct trial *trial, enum twist twist)
 	trial->no_receive = twist == NO_RECEIVE;
 	trial->data[0].lkey += twist == BAD_OWN_KEY;
 	trial->room[0].lkey += twist == BAD_RECEIVE_KEY;
+	trial->send.wr.rdma.rkey += twist == BAD_REMOTE_KEY;
 }
 
 static void twist_peer(struct qp_record *peer, enum twist twist)
@@ -138,6 +168,9 @@ static void twist_peer(struct qp_record *peer, enum twist twist)
 		peer->attr.alt_ah_attr = peer->attr.ah_attr;
 		peer->attr.alt_port_num = peer->attr.port_num;
 	}
+	if (twist == PEER_FORBIDS_WRITES)
+		peer->attr.qp_access_flags &= ~(unsigned)IBV_ACCESS_REMOTE_WRITE;
+	peer->pd += twist == PEER_OF_OTHER_PD;
 	responder->expected_psn += twist == PEER_AT_OTHER_PSN;
 	peer->receives.pd += twist == RECEIVE_OF_OTHER_PD;
 	peer->attr.pkey_index += twist == OTHER_PARTITION;
@@ -151,9 +184,14 @@ static void twist_fabric(struct trial *trial, enum twist twist)
 {
 	if (twist == NARROW_PORT)
 		sim_set(trial->pair->sim, "n2", "port.mtu=512");
-	if (twist == SENDS_DROPPED || twist == ANSWERS_DROPPED)
+	if (twist == REQUESTS_DROPPED)
 		pair_add_fault(trial->pair, FAULT_DROP,
-		               twist == SENDS_DROPPED ? KIND_SEND : KIND_ACK, 1);
+		               trial->send.opcode == IBV_WR_SEND ? KIND_SEND : KIND_WRITE, 1);
+	if (twist == ANSWERS_DROPPED)
+		pair_add_fault(trial->pair, FAULT_DROP, KIND_ACK, 1);
+	if (twist == REGION_FORBIDS_WRITES)
+		region_at_key(&trial->pair->sim->fabric, trial->pair->b.key)->access &=
+			~(unsigned)IBV_ACCESS_REMOTE_WRITE;
 	if (twist == CAPTURED) {
 		trial->pair->sim->fabric.root->capturing = true;
 		trial->pair->sim->fabric.root->link_epoch++;
@@ -189,6 +227,8 @@ static void receive_in_segment(struct trial *trial)
 	                 0);
 	trial->room[0] =
 		(struct ibv_sge){ (uintptr_t)bytes, ROOM, region_key(trial->block_region) };
+	trial->send.wr.rdma.remote_addr = trial->room[0].addr;
+	trial->send.wr.rdma.rkey = trial->room[0].lkey;
 }
 
 static void post_receive(struct pair *pair, struct ibv_recv_wr *receive)
@@ -214,7 +254,7 @@ static void warm_up(struct pair *pair)
 	}
 }
 
-static void prepare(struct trial *trial, enum twist twist)
+static void prepare(struct trial *trial, enum ibv_wr_opcode opcode, enum twist twist)
 {
 	void *state = (void *)&PAIR_MODES[MODE_WHOLE];
 
@@ -232,12 +272,14 @@ static void prepare(struct trial *trial, enum twist twist)
 		.b = pair->b.qp->shared,
 		.data = { end_sge(&pair->a, 8, LENGTH), end_sge(&pair->a, 100, 3) },
 		.room = { end_sge(&pair->b, 0, ROOM / 2), end_sge(&pair->b, ROOM / 2, 100) },
-		.send = pair_request(pair, IBV_WR_SEND, trial->data, 0),
+		.send = pair_request(pair, opcode, trial->data, 0),
 		.receive = { .wr_id = 5, .sg_list = trial->room, .num_sge = 1 },
 	};
 	twist_request(trial, twist);
 	if (twist == RECEIVE_IN_SEGMENT)
 		receive_in_segment(trial);
+	if (twist == OVER_WAITING_SEND)
+		send_first(trial);
 	if (!trial->no_receive)
 		post_receive(pair, &trial->receive);
 	twist_peer(trial->b, twist);
@@ -289,11 +331,12 @@ static void observe(struct end *end, struct end_outcome *outcome)
 	memcpy(outcome->buffer, end->buffer, ROOM);
 }
 
-static void run(enum twist twist, bool guesses_peer, struct outcome *outcome)
+static void run(enum ibv_wr_opcode opcode, enum twist twist, bool guesses_peer,
+                struct outcome *outcome)
 {
 	struct trial trial;
 
-	prepare(&trial, twist);
+	prepare(&trial, opcode, twist);
 	struct pair *pair = trial.pair;
 
 	memset(outcome, 0, sizeof(*outcome));
@@ -311,25 +354,28 @@ static void run(enum twist twist, bool guesses_peer, struct outcome *outcome)
 	finish(&trial);
 }
 
-static void no_program_can_tell(UNUSED void **state)
+static void no_program_can_tell(void **state)
 {
+	const enum ibv_wr_opcode opcode = *(const enum ibv_wr_opcode *)*state;
 	static struct outcome predicted, ordinary;
 
 	for (enum twist twist = NONE; twist < TWISTS; twist++) {
-		run(twist, true, &predicted);
-		run(twist, false, &ordinary);
+		run(opcode, twist, true, &predicted);
+		run(opcode, twist, false, &ordinary);
 		if (memcmp((const uint8_t *)&predicted, (const uint8_t *)&ordinary,
 		           sizeof(ordinary)) != 0)
 			fail_msg("twist %d has two outcomes", twist);
 	}
 }
 
-static void only_plain_sends_are_predicted(UNUSED void **state)
+static void only_plain_ones_are_predicted(void **state)
 {
+	const enum ibv_wr_opcode opcode = *(const enum ibv_wr_opcode *)*state;
+
 	for (enum twist twist = NONE; twist < TWISTS; twist++) {
 		struct trial trial;
 
-		prepare(&trial, twist);
+		prepare(&trial, opcode, twist);
 		struct qp *qp = trial.pair->a.qp;
 		struct requester *requester = &trial.a->requester;
 
@@ -339,7 +385,8 @@ static void only_plain_sends_are_predicted(UNUSED void **state)
 		trial.a->state = IBV_QPS_RTS;
 		struct visit *visit = visit_begin(qp->hca, 0);
 
-		if (express_send(qp, send_slot(qp, requester->sending), visit) != (twist < EMPTY))
+		if (express_transmit(qp, send_slot(qp, requester->sending), visit) !=
+		    is_predicted(opcode, twist))
 			fail_msg("twist %d is misjudged", twist);
 		visit_end(visit);
 		finish(&trial);
@@ -408,9 +455,14 @@ static void only_a_fast_one_way_stream_into_a_deep_queue_is_moderated(void **sta
 
 int main(void)
 {
+	enum ibv_wr_opcode send = IBV_WR_SEND, write = IBV_WR_RDMA_WRITE;
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(no_program_can_tell),
-		cmocka_unit_test(only_plain_sends_are_predicted),
+		{ "no program can tell, of Sends", no_program_can_tell, .initial_state = &send },
+		{ "no program can tell, of Writes", no_program_can_tell, .initial_state = &write },
+		{ "only plain Sends are predicted", only_plain_ones_are_predicted,
+		  .initial_state = &send },
+		{ "only plain Writes are predicted", only_plain_ones_are_predicted,
+		  .initial_state = &write },
 		PAIR_TEST_IN(only_a_fast_one_way_stream_into_a_deep_queue_is_moderated, MODE_WHOLE,
 		             ""),
 	};
