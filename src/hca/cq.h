@@ -50,6 +50,7 @@ struct completion {
 			uint16_t slid; /* these, for datagrams only */
 			uint32_t source_qp;
 			uint8_t sl, path_bits;
+			uint8_t reign; /* of the responder that wrote it */
 		};
 	};
 };
@@ -63,6 +64,8 @@ enum arming {
 	FIRING,
 	ARMING_BITS = 2
 };
+
+struct qp_record;
 
 struct cq_record {
 	struct record record;
@@ -142,6 +145,11 @@ bool cq_has_landing_in(const struct fabric *fabric, const struct cq_record *cq,
 
 /* cq_poll.c: the owner's side */
 void cq_land_all(struct cq *cq);
+/*
+ * From now on, of what a datagram QP's earlier responders write, only what is here already counts.
+ * True if that completes the receive with this sequence.
+ */
+bool cq_begin_reign(struct cq *cq, struct qp_record *qp, uint8_t reign, uint32_t sequence);
 /* After a QP's reset or destruction: frees what room it can of its entries. */
 void cq_purge(struct cq *cq);
 

@@ -52,8 +52,8 @@ static bool is_receive(const struct completion *entry)
 }
 
 /*
- * The entry's QP, unless that has been reset or destroyed since, or the request was flushed while
- * its sender was stopped. The sequences of a QP's record never start again.
+ * The entry's QP, unless that has been reset or destroyed since, or its sender was deposed and
+ * has come too late. The sequences of a QP's record never start again.
  */
 static struct qp_record *qp_of(const struct cq *cq, const struct completion *entry)
 {
@@ -64,6 +64,8 @@ static struct qp_record *qp_of(const struct cq *cq, const struct completion *ent
 	if (unlikely((int32_t)(entry->sequence - polled) < 0 ||
 	             (receive ? qp->recv_cq : qp->send_cq) !=
 	                     segment_offset(&cq->hca->fabric->segment, cq->shared)))
+		return NULL;
+	if (unlikely(qp->type == IBV_QPT_UD && receive && entry->reign != qp->reign))
 		return NULL;
 	/* The sender took a receive that we posted, and perhaps the responder from our helper. */
 	ACQUIRED_BY_PROXY(&qp_receive_queue(cq->hca->fabric, qp)->posted);
@@ -232,6 +234,29 @@ void cq_land_all(struct cq *cq)
 		__atomic_store_n(&entry->carriage, CARRIES_NOTHING, __ATOMIC_RELEASE);
 	}
 	lock_release(&cq->lock);
+}
+
+bool cq_begin_reign(struct cq *cq, struct qp_record *qp, uint8_t reign, uint32_t sequence)
+{
+	const struct ring *ring = &cq->shared->ring;
+	struct ring_slot *slot;
+
+	lock_acquire(&cq->lock);
+	bool completed = (int32_t)(qp->receives_polled - sequence) > 0;
+
+	for (uint32_t position = ring->head;
+	     (slot = ring_next_unread(cq->hca->fabric, ring, &position));) {
+		struct completion *entry = (struct completion *)slot;
+
+		if (entry->flags & COMPLETION_OF_XRC || !is_receive(entry) ||
+		    qp_of(cq, entry) != qp)
+			continue;
+		entry->reign = reign;
+		completed |= entry->sequence == sequence;
+	}
+	qp->reign = reign;
+	lock_release(&cq->lock);
+	return completed;
 }
 
 void cq_purge(struct cq *cq)

@@ -79,6 +79,7 @@ struct responder {
 	bool nak_sent, heard;
 	uint32_t offset; /* in that message */
 	struct ibv_sge write;
+	uint8_t reign; /* how many holders had been deposed before it took over */
 	/* One store to `receives` both counts a completion and lets go of the request. */
 	_Atomic uint32_t receives, holding_for;
 	struct route route;
@@ -100,9 +101,10 @@ struct qp_record {
 	CACHE_ALIGNED _Atomic uint32_t number; /* zero once it must not be found */
 	_Atomic uint8_t state;                 /* enum ibv_qp_state */
 	_Atomic uint8_t current;               /* which responder */
-	uint8_t type;                          /* IBV_QPT_RC, also for XRC; _UC or _UD */
-	uint8_t xrc;                           /* IBV_QPT_XRC_SEND or _RECV, or zero */
-	uint8_t transport;                     /* IBV_OPCODE_RC, _UC or _UD, or OPCODE_XRC */
+	uint8_t reign;     /* whose datagrams count; under the receive CQ's lock */
+	uint8_t type;      /* IBV_QPT_RC, also for XRC; _UC or _UD */
+	uint8_t xrc;       /* IBV_QPT_XRC_SEND or _RECV, or zero */
+	uint8_t transport; /* IBV_OPCODE_RC, _UC or _UD, or OPCODE_XRC */
 	uint32_t node, port, pd, dest_qp;
 	uint16_t mtu;
 	bool signal_all;

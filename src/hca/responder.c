@@ -316,6 +316,8 @@ enum verdict responder_receive(struct delivery *delivery, struct qp_record *qp, 
 	               !member_record_alive(job.remote.member)) &&
 	              !(qp->xrc_domain && job.traits & OP_XRCETH))))
 		return VERDICT_DONE;
+	if (unlikely(job.traits & OP_DETH) && job.foreign && !responder_has_spare(qp))
+		return VERDICT_DIVERT;
 	job.domain = (struct domain){ owner, qp->pd };
 	job.responder = responder_try_lock(qp, record_handle(&delivery->visit->record))
 	                        ?: responder_lock_slowly(qp, delivery->visit, !job.foreign);

@@ -31,6 +31,12 @@ static inline bool responder_is_deposed(const struct qp_record *qp,
 	return responder != &qp->responders[qp->current];
 }
 
+/* While a deposed holder is still stopped, a second one could not be deposed. */
+static inline bool responder_has_spare(const struct qp_record *qp)
+{
+	return !qp->responders[!qp->current].lock;
+}
+
 /* NULL if another holds it. */
 static inline struct responder *responder_try_lock(struct qp_record *qp, handle_t holder)
 {
@@ -67,6 +73,7 @@ static inline struct completion responder_completion(const struct qp_record *qp,
 		.sequence = responder->receives,
 		.status = (uint8_t)status,
 		.opcode = IBV_WC_RECV,
+		.reign = responder->reign,
 	};
 }
 

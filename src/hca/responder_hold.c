@@ -46,7 +46,8 @@ struct responder *responder_lock_slowly(struct qp_record *qp, const struct visit
 
 /*
  * The holder may have stopped between any two stores. Its completion for the request in hand may
- * or may not be in the CQ; if ours is a second one, polling drops it by its sequence.
+ * or may not be in the CQ. A connection's next packet is the same one again, and polling drops a
+ * second completion by its sequence. The next datagram is another, so there the doubt is settled.
  */
 static struct responder *depose(struct hca *hca, struct qp_record *qp)
 {
@@ -58,15 +59,24 @@ static struct responder *depose(struct hca *hca, struct qp_record *qp)
 	qp->current = !qp->current;
 	memcpy((uint8_t *)new + start, (const uint8_t *)old + start, sizeof(*new) - start);
 	new->route = (struct route){ 0 };
-	if (!responder_holds_receive(new))
-		return new;
+	new->reign++;
 	uint32_t index = new->held.stamp - 1;
 
-	if (!qp->srq)
+	if (responder_holds_receive(new) && !qp->srq)
 		atomic_compare_exchange_strong(&qp->receives.taken, &index, index + 1);
-	if (qp->type == IBV_QPT_UD && qp->state != IBV_QPS_ERR)
-		responder_fail_receive(hca, qp, new, IBV_WC_REM_ABORT_ERR);
+	if (qp->type == IBV_QPT_UD &&
+	    cq_begin_reign(qp->cookie->recv_cq, qp, new->reign, new->receives))
+		responder_count(new);
 	return new;
+}
+
+static void reclaim_spare(const struct hca *hca, struct qp_record *qp)
+{
+	struct responder *spare = &qp->responders[!qp->current];
+	const handle_t holder = spare->lock;
+
+	if (unlikely(holder) && !pool_find(hca->fabric, POOL_VISIT, holder))
+		responder_release(spare);
 }
 
 struct responder *responder_seize(struct hca *hca, struct qp_record *qp)
@@ -87,6 +97,8 @@ struct responder *responder_seize(struct hca *hca, struct qp_record *qp)
 		if (*lock == holder && (!visit || visit_sequence(visit) == sequence))
 			return depose(hca, qp);
 	}
+	if (qp->type == IBV_QPT_UD)
+		reclaim_spare(hca, qp);
 	return responder;
 }
 
