@@ -1,4 +1,4 @@
-/* Who holds a socket and who owns it: handing over, and inheriting from the dead. */
+/* Who owns a socket: handing over, and inheriting from the dead. */
 #include "fabric/block.h"
 #include "sdp/socket.h"
 
@@ -8,61 +8,6 @@
 #define ASK_AGAIN (2 * MSEC)
 #define ASK_AGAIN_MAX (200 * MSEC)
 #define FAREWELL_PATIENCE (20 * MSEC)
-
-int hold_create(const struct fabric *fabric, handle_t socket, handle_t member,
-                struct sdp_hold *hold)
-{
-	struct hold_record *record = pool_claim(fabric, POOL_SDP_HOLD, sizeof(*record), member);
-
-	if (!record)
-		return -ENOBUFS;
-	record->socket = socket;
-	*hold = (struct sdp_hold){ record_handle(&record->record), socket };
-	return 0;
-}
-
-int hold_first(struct sdp_socket *socket, int started, struct sdp_hold *hold)
-{
-	const struct sdp *sdp = socket->sdp;
-	const int result =
-		started ?: hold_create(sdp->fabric, socket->handle, sdp->member->handle, hold);
-
-	if (result) {
-		socket->shared->holders = 0;
-		socket_attend(socket);
-	}
-	return result;
-}
-
-int sdp_share(const struct fabric *fabric, struct sdp_hold hold, handle_t member,
-              struct sdp_hold *copy)
-{
-	struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, hold.socket);
-	uint32_t holders = record ? record->holders : 0;
-
-	/* Once the last has let go, it is being closed. */
-	while (holders && !atomic_compare_exchange_weak(&record->holders, &holders, holders + 1))
-		continue;
-	if (!holders)
-		return -ENOTCONN;
-	const int result = hold_create(fabric, hold.socket, member, copy);
-
-	if (result)
-		record->holders--;
-	return result;
-}
-
-bool sdp_let_go(const struct fabric *fabric, struct sdp_hold hold)
-{
-	struct hold_record *claim = pool_find(fabric, POOL_SDP_HOLD, hold.hold);
-	struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, hold.socket);
-
-	if (!claim)
-		return false;
-	claim->socket = 0;
-	pool_release(fabric, POOL_SDP_HOLD, &claim->record);
-	return record && --record->holders == 0;
-}
 
 void sdp_abandon(struct sdp *sdp, handle_t socket)
 {
@@ -233,16 +178,7 @@ void sdp_reap(struct sdp *sdp, handle_t dead)
 {
 	const struct fabric *fabric = sdp->fabric;
 
-	pool_for_each(struct hold_record, claim, fabric, POOL_SDP_HOLD) {
-		const struct sdp_hold hold = { record_handle(&claim->record), claim->socket };
-
-		if (record_owner(&claim->record) != dead || !sdp_let_go(fabric, hold))
-			continue;
-		const struct record *record = pool_find(fabric, POOL_SDP_SOCKET, hold.socket);
-
-		if (record && record_owner(record) != dead)
-			sdp_abandon(sdp, hold.socket);
-	}
+	holds_reap(sdp, dead);
 	pool_for_each(struct socket_record, record, fabric, POOL_SDP_SOCKET) {
 		if (record_owner(&record->record) != dead ||
 		    record->host >= fabric->root->host_count ||

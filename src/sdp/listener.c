@@ -29,19 +29,25 @@ bool listener_has_connection(const struct socket_record *record)
 	return record->listener.head != record->listener.tail;
 }
 
-static struct socket_record *take_connection(const struct fabric *fabric, struct listener *listener)
+void listener_for_each_waiting(const struct fabric *fabric, const struct listener *listener,
+                               void (*visit)(const struct fabric *fabric, handle_t socket))
 {
-	for (uint32_t head; (head = listener->head) != listener->tail;) {
-		const handle_t handle = *slot(fabric, listener, head);
+	const uint32_t head = listener->head,
+		       count = MIN(listener->tail - head, listener->mask + 1);
 
-		if (!atomic_compare_exchange_strong(&listener->head, &head, head + 1))
-			continue;
-		struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, handle);
+	for (uint32_t i = 0; i < count; i++)
+		visit(fabric, *slot(fabric, listener, head + i));
+}
 
-		if (record && atomic_exchange(&record->unaccepted, false))
-			return record;
-	}
-	return NULL;
+/* NULL if a rival has taken it, or its setup has failed. */
+static struct socket_record *take_connection(const struct fabric *fabric, struct listener *listener,
+                                             uint32_t position, handle_t handle)
+{
+	if (!atomic_compare_exchange_strong(&listener->head, &position, position + 1))
+		return NULL;
+	struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, handle);
+
+	return record && atomic_exchange(&record->unaccepted, false) ? record : NULL;
 }
 
 static void turn_away(struct sdp *sdp, struct socket_record *record)
@@ -105,12 +111,13 @@ static bool take_request(struct cm_server *server, struct cm_id *id,
 	}
 	socket->shared->host = parent->shared->host;
 	socket->shared->ends = ends;
-	socket->shared->unaccepted = true;
+	socket->shared->unaccepted = socket->shared->delicate = true;
 	socket->shared->options.nonblocking = false;
 	socket->shared->options.urgent_recipient = 0;
 	socket->id = id;
 	cm_set_client(id, &socket->client);
 	const bool accepted = setup_accept(socket, request) == 0;
+	struct socket_record *record = socket->shared;
 	const handle_t handle = socket->handle;
 
 	if (!accepted) {
@@ -121,6 +128,7 @@ static bool take_request(struct cm_server *server, struct cm_id *id,
 	if (accepted) {
 		*slot(sdp->fabric, listener, listener->tail) = handle;
 		listener->tail++;
+		record->handed_out = handle;
 		parent->shared->changes++;
 		alarm_raise(sdp, parent->shared);
 	}
@@ -147,13 +155,19 @@ int listener_start(struct sdp_socket *socket)
 
 void listener_stop(struct sdp_socket *socket)
 {
-	struct socket_record *waiting;
+	const struct fabric *fabric = socket->sdp->fabric;
+	struct listener *listener = &socket->shared->listener;
 
 	if (socket->listener)
 		cm_unlisten(socket->listener);
 	socket->listener = NULL;
-	while ((waiting = take_connection(socket->sdp->fabric, &socket->shared->listener)))
-		turn_away(socket->sdp, waiting);
+	for (uint32_t head; (head = listener->head) != listener->tail;) {
+		struct socket_record *waiting =
+			take_connection(fabric, listener, head, *slot(fabric, listener, head));
+
+		if (waiting)
+			turn_away(socket->sdp, waiting);
+	}
 }
 
 static int describe(struct sdp_socket *socket, const struct sdp_service *service)
@@ -219,20 +233,24 @@ handle_t sdp_find_listener(const struct fabric *fabric, uint64_t identity)
 
 int sdp_accept(struct sdp_socket *listener, struct sdp_hold *hold)
 {
-	struct sdp *sdp = listener->sdp;
+	const struct sdp *sdp = listener->sdp;
+	struct listener *queue = &listener->shared->listener;
 
 	if (listener->shared->state != SDP_LISTENING)
 		return -EINVAL;
-	struct socket_record *record = take_connection(sdp->fabric, &listener->shared->listener);
+	for (uint32_t head; (head = queue->head) != queue->tail;) {
+		const handle_t handle = *slot(sdp->fabric, queue, head);
+		struct hold_record *claim = hold_prepare(sdp->fabric, handle, sdp->member->handle);
 
-	if (!record)
-		return -EAGAIN;
-	const int result =
-		hold_create(sdp->fabric, record_handle(&record->record), sdp->member->handle, hold);
-
-	if (result)
-		turn_away(sdp, record);
-	return result;
+		if (!claim)
+			return -ENOBUFS;
+		if (take_connection(sdp->fabric, queue, head, handle)) {
+			*hold = hold_confirm(claim);
+			return 0;
+		}
+		hold_discard(sdp->fabric, claim);
+	}
+	return -EAGAIN;
 }
 
 bool sdp_take_turn(struct sdp_socket *listener)

@@ -245,9 +245,12 @@ static void orphan(struct sdp_socket *socket)
 static void destroy(struct sdp_socket *socket)
 {
 	struct sdp *sdp = socket->sdp;
+	const offset_t waiting = socket->shared->listener.waiting;
 
+	/* Its next maker may be killed before it has cleared the record. */
+	socket->shared->listener.waiting = 0;
 	buffers_free(socket);
-	block_free(sdp->fabric, socket->shared->listener.waiting);
+	block_free(sdp->fabric, waiting);
 	member_cancel_timer(sdp->member, &socket->timer);
 	pool_release(sdp->fabric, POOL_SDP_SOCKET, &socket->shared->record);
 	socket->owned = false;

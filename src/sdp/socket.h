@@ -163,6 +163,9 @@ struct socket_record {
 	uint32_t host;
 	bool is_listener;
 	_Atomic bool unaccepted; /* its one holder is a listener */
+	/* These two are true when they are its handle, and so never from an earlier life. */
+	_Atomic handle_t handed_out; /* to a hold or a listener, by its maker */
+	_Atomic handle_t suspect;    /* the supervisor has found no holder so far */
 	struct sdp_ends ends;
 
 	CACHE_ALIGNED struct alarm alarm;
@@ -179,7 +182,8 @@ struct socket_record {
 
 struct hold_record {
 	struct record record;
-	handle_t socket;
+	_Atomic handle_t socket;
+	_Atomic bool counted; /* among the socket's holders */
 };
 
 struct sdp {
@@ -294,17 +298,26 @@ void setup_undo(struct sdp_socket *socket);
 int listener_start(struct sdp_socket *socket);
 void listener_stop(struct sdp_socket *socket);
 bool listener_has_connection(const struct socket_record *record);
+void listener_for_each_waiting(const struct fabric *fabric, const struct listener *listener,
+                               void (*visit)(const struct fabric *fabric, handle_t socket));
 /* Waits briefly if the peer's listener is passing from its dead owner to the supervisor. */
 void listener_await_heir(const struct sdp *sdp, const union cma_address *peer);
 
-/* custody.c */
-int hold_create(const struct fabric *fabric, handle_t socket, handle_t member,
-                struct sdp_hold *hold);
-/* Returns once the socket has been ours, with no lock held. */
-int custody_claim(struct sdp_socket *socket);
+/* holds.c */
+/* The first step to a hold, before it is counted. NULL without memory. */
+struct hold_record *hold_prepare(const struct fabric *fabric, handle_t socket, handle_t member);
+struct sdp_hold hold_confirm(struct hold_record *claim);
+void hold_discard(const struct fabric *fabric, struct hold_record *claim);
 /* The rest want the member's lock. */
 /* Holds a new socket if `started`, the result of starting it, is 0. Any failure discards it. */
 int hold_first(struct sdp_socket *socket, int started, struct sdp_hold *hold);
+/* Ends a dead member's holds, and has every socket closed that nobody holds. */
+void holds_reap(struct sdp *sdp, handle_t dead);
+
+/* custody.c */
+/* Returns once the socket has been ours, with no lock held. */
+int custody_claim(struct sdp_socket *socket);
+/* The rest want the member's lock. */
 bool custody_may_pass(const struct sdp_socket *socket);
 /* The socket is entered, and is left without further work. */
 void custody_pass(struct sdp_socket *socket, handle_t heir);

@@ -7,7 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from harness import FabricTest, Process, require, wait_until
+from harness import FabricTest, Process, free_port, require, wait_until
+from rig import Word
 
 PORT = 7174
 MOMENTS = 25
@@ -110,6 +111,47 @@ class Killed(DeathTest):
             self.kill_alive(victim)
             self.assertIn("ended by", survivor.finish().stdout)
         self.await_objects(self.baseline)
+
+
+class KilledAmidSdpConnections(DeathTest):
+    """The two do little but connect and close, and the server takes one caller at a time."""
+
+    def start_sdp(self, host: str, *words: Word) -> Process:
+        run = ("softband", "run", "--host", host, "--sdp", "--", "socket_load")
+        return self.fabric.start(*run, *words, env={"ALWAYS_USE_SDP": "1"})
+
+    def serve_sdp(self) -> Process:
+        self.port = free_port()
+        server = self.start_sdp("n2", "echo", self.port)
+        server.wait_output("listening")
+        return server
+
+    def busy_client(self) -> Process:
+        """It ends by itself after a second."""
+        before = self.fabric.status()["cm"]["established"]
+        client = self.start_sdp("n1", "connect", "n2", self.port)
+        wait_until(lambda: self.fabric.status()["cm"]["established"] > before + 10, "connections")
+        return client
+
+    def await_nothing_left(self) -> None:
+        """But the region that the supervisor makes for the first socket it inherits."""
+        wait_until(lambda: not self.fabric.status()["sdp"], "the sockets to close", timeout=10)
+        self.await_objects({**self.baseline, "regions": self.baseline["regions"] + 1})
+
+    def test_no_server_waits_for_a_killed_client(self) -> None:
+        server = self.serve_sdp()
+        for _ in range(MOMENTS):
+            self.busy_client().kill()
+        self.busy_client().finish()
+        self.kill_alive(server)
+        self.await_nothing_left()
+
+    def test_no_client_waits_for_a_killed_server(self) -> None:
+        for _ in range(MOMENTS):
+            server, client = self.serve_sdp(), self.busy_client()
+            self.kill_alive(server)
+            client.finish(status=None)
+        self.await_nothing_left()
 
 
 class KilledWriterOfSysfs(DeathTest):

@@ -408,6 +408,58 @@ static void the_supervisor_finishes_for_the_dead(void **state UNUSED)
 	assert_int_equal(pool_live_count(&sim->fabric, POOL_QP), 0);
 }
 
+static void a_socket_whose_maker_dies_before_holding_it_is_closed(void **state UNUSED)
+{
+	const uint32_t before = live_objects();
+	struct stack *maker = sim_join(sim, "n3");
+
+	assert_non_null(socket_create(maker->sdp, &options, SDP_CONNECTING));
+	assert_non_null(socket_create(maker->sdp, &options, SDP_ACCEPTING));
+	sim_kill(sim, maker);
+	sim_advance(sim, 70 * SEC);
+	assert_int_equal(live_objects(), before);
+}
+
+/* A worker that shares the listener dies in accept, with or without having taken the connection. */
+static void kill_in_accept(bool takes)
+{
+	struct listener *queue = &listener.socket->shared->listener;
+	const _Atomic handle_t *waiting = segment_at(&sim->fabric.segment, queue->waiting);
+	struct stack *worker = sim_join(sim, "n2");
+
+	assert_non_null(hold_prepare(&sim->fabric, waiting[queue->head & queue->mask],
+	                             worker->member.handle));
+	queue->head += takes;
+	sim_kill(sim, worker);
+	sim_settle(sim);
+}
+
+static void a_death_in_accept_ends_only_a_connection_that_was_taken(void **state UNUSED)
+{
+	struct end lost = { .stack = ends[CLIENT].stack };
+
+	call(&lost, SERVICE);
+	call(&ends[CLIENT], SERVICE);
+	kill_in_accept(true);
+	assert_int_equal(get(&lost, 1), 0);
+	kill_in_accept(false);
+	ends[SERVER].stack = listener.stack;
+	assert_int_equal(sdp_accept(listener.socket, &ends[SERVER].hold), 0);
+	attach(&ends[SERVER]);
+	pass(ends, 10);
+}
+
+static void a_count_that_a_death_left_too_high_is_corrected(void **state UNUSED)
+{
+	connect_pair(ends);
+	ends[CLIENT].socket->shared->holders++;
+	sim_kill(sim, sim_join(sim, "n3"));
+	pass(ends, 10);
+	sim_kill(sim, ends[CLIENT].stack);
+	sim_settle(sim);
+	assert_int_equal(get(&ends[SERVER], 1), 0);
+}
+
 /* One direction of a random exchange. */
 struct flow {
 	struct transfer sending, receiving;
@@ -503,6 +555,9 @@ int main(void)
 		TEST(buffers_grow_with_writes_and_shrink_when_idle),
 		TEST(keepalive_finds_a_vanished_peer),
 		TEST(the_supervisor_finishes_for_the_dead),
+		TEST(a_socket_whose_maker_dies_before_holding_it_is_closed),
+		TEST(a_death_in_accept_ends_only_a_connection_that_was_taken),
+		TEST(a_count_that_a_death_left_too_high_is_corrected),
 		TEST(every_mode_keeps_the_stream_intact),
 	};
 
