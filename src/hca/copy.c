@@ -49,7 +49,7 @@ static size_t tail_of(const struct iovec *part)
 	const uintptr_t end = (uintptr_t)part->iov_base + part->iov_len;
 	size_t size = sizeof(uint64_t);
 
-	while (end % size || size > part->iov_len)
+	while (end & (size - 1) || size > part->iov_len)
 		size /= 2;
 	return size;
 }
@@ -190,23 +190,38 @@ static struct payload slice(const struct payload *whole, size_t offset, struct i
 	return part;
 }
 
+static enum copy_result copy_in_one_call(const struct payload *near, const struct payload *far,
+                                         bool writing, bool in_order)
+{
+	long result = cross(near, far, writing, in_order);
+
+	/* A cancellation that was meant for an earlier visit may have cut it short. */
+	if (unlikely(result >= 0 && result != far->length))
+		result = cross(near, far, writing, in_order);
+	return likely(result == far->length) ? COPY_DONE : judge(far->remote, result);
+}
+
+static COLD enum copy_result copy_in_slices(const struct payload *near, const struct payload *far,
+                                            bool writing, bool in_order)
+{
+	struct iovec near_parts[HCA_MAX_SGE + 1], far_parts[HCA_MAX_SGE];
+	enum copy_result result = COPY_DONE;
+
+	for (size_t done = 0; done < far->length && result == COPY_DONE; done += CALL_MAX) {
+		const struct payload here = slice(near, done, near_parts);
+		const struct payload there = slice(far, done, far_parts);
+
+		result = copy_in_one_call(&here, &there, writing, in_order);
+	}
+	return result;
+}
+
 static enum copy_result copy_across(const struct payload *near, const struct payload *far,
                                     bool writing, bool in_order)
 {
-	struct iovec near_parts[HCA_MAX_SGE + 1], far_parts[HCA_MAX_SGE];
-
-	for (size_t done = 0; done < far->length; done += CALL_MAX) {
-		const struct payload here = slice(near, done, near_parts);
-		const struct payload there = slice(far, done, far_parts);
-		long result = cross(&here, &there, writing, in_order);
-
-		/* A cancellation that was meant for an earlier visit may have cut it short. */
-		if (unlikely(result >= 0 && result != there.length))
-			result = cross(&here, &there, writing, in_order);
-		if (unlikely(result != there.length))
-			return judge(far->remote, result);
-	}
-	return COPY_DONE;
+	return likely(far->length && far->length <= CALL_MAX)
+	               ? copy_in_one_call(near, far, writing, in_order)
+	               : copy_in_slices(near, far, writing, in_order);
 }
 
 enum copy_result payload_move(const struct payload *to, const struct payload *from, bool in_order)

@@ -72,13 +72,20 @@ struct meeting {
 	handle_t owner;
 };
 
-static NEVER_INLINE bool store(struct meeting at, struct extents *room,
-                               const struct payload *payload, bool in_order)
+static bool store(struct meeting at, struct extents *room, const struct payload *payload,
+                  bool in_order)
 {
 	struct remote_memory remote = { at.hca, at.visit, at.member, false };
 	const struct payload to = remote_payload(&remote, room);
 
 	return payload_move(&to, payload, in_order) == COPY_DONE;
+}
+
+/* Our own protocols' buffers are in the segment. No payload waits in a CQ to land on those. */
+static NEVER_INLINE bool store_in_segment(struct meeting at, struct extents *room,
+                                          const struct payload *payload)
+{
+	return store(at, room, payload, false);
 }
 
 /* A receive that is taken and not used stays in hand, for the ordinary way. */
@@ -110,9 +117,7 @@ static bool fill_receive(const struct meeting *at, const struct send_request *re
 		if (unlikely(!cq_push_carrying(at->hca, cq, &entry, payload, &room, solicited)))
 			return false;
 	} else {
-		/* Our own protocols' buffers are in the segment. No payload waits in a CQ to land
-		 * on those. */
-		if (unlikely(!store(*at, &room, payload, false)))
+		if (unlikely(!store_in_segment(*at, &room, payload)))
 			return false;
 		cq_push(at->hca, cq, &entry, solicited);
 	}
