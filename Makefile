@@ -53,7 +53,8 @@ tsan:
 soak:
 	@scripts/packages build test
 	@$(call compile,product soak_worker no_cross_memory)
-	@python3 tests/soak/soak.py $(if $(MINUTES),--minutes $(MINUTES)) $(if $(SEED),--seed $(SEED))
+	@python3 tests/soak/soak.py $(if $(MINUTES),--minutes $(MINUTES)) $(if $(SEED),--seed $(SEED)) \
+		$(ONLY)
 
 fuzz:
 	@scripts/packages build fuzz

@@ -79,5 +79,6 @@ class Detectors(FabricTest):
             soak.gauges.check()
         grown = [("n2-sdp-server", unit) for unit in ("descriptors", "mappings", "KiB")]
         grown += [("segment", "KiB"), ("qps", "objects"), ("folder", "files"), ("folder", "KiB")]
+        grown += [("SDP sockets", "objects")]
         for name, unit in grown:
             self.assertRegex(str(caught.exception), rf"{name} from \d+ to \d+ {unit}")

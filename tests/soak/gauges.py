@@ -65,6 +65,7 @@ class Gauges:
             ("segment", "KiB"): status["shared_bytes"] // 1024,
             ("folder", "KiB"): sum(others),
             ("folder", "files"): len(files),
+            ("SDP sockets", "objects"): len(status["sdp"]),
             **{(kind, "objects"): count for kind, count in status["objects"].items()},
         }
         for name, pid in self.pids.items():

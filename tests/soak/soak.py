@@ -86,11 +86,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--seed", type=int, default=random.getrandbits(31))
+    parser.add_argument("workloads", nargs="*", help=f"only these, of {', '.join(WORKLOADS)}")
     options = parser.parse_args()
+    if not set(options.workloads) <= set(WORKLOADS):
+        parser.error(f"the workloads are {', '.join(WORKLOADS)}")
     print(f"seed {options.seed}", flush=True)
     fabric, soak = Fabric(), None
     try:
-        soak = Soak(fabric, options.seed)
+        soak = Soak(fabric, options.seed, tuple(dict.fromkeys(options.workloads)) or WORKLOADS)
         run(soak, options.minutes)
     except AssertionError as failure:
         print(fabric.start("timeout", 5, "softband", "why").finish(None).describe())

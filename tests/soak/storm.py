@@ -13,7 +13,9 @@ from rig import Word
 
 HOSTS = STEADY_HOSTS + MORTAL_HOSTS
 PACKET_KINDS = ("send", "write", "read", "atomic", "ack", "cm")
-PAUSE_MAX = 0.15  # seconds between faults
+# A round's longest pause between faults, in seconds. Only the short one strikes programs as they
+# start and reconnect; only the long one lets timers run out.
+PACES = (0.01, 0.15)
 HURRY_MAX = 0.03
 
 
@@ -23,6 +25,7 @@ class Storm:
         self.random = random.Random(f"storm {seed}")
         self.counts: Counter[str] = Counter()
         self.log: list[str] = []  # of the latest round
+        self._pace = max(PACES)
         self._stopped: list[int] = []  # pidfds
         self._starting: set[str] = set()  # hosts that a `run` may be about to power on
         self._weights: dict[Callable[[], None], int] = {
@@ -42,9 +45,10 @@ class Storm:
         """Causes that many faults, and then undoes them all."""
         self.log.clear()
         self._starting.clear()
+        self._pace = self.random.choice(PACES)
         for cause in self.random.choices([*self._weights], [*self._weights.values()], k=faults):
             cause()
-            time.sleep(self.random.uniform(0, PAUSE_MAX))
+            time.sleep(self.random.uniform(0, self._pace))
             self.crew.check()
         self._continue_all()
         self._clear()
@@ -87,7 +91,7 @@ class Storm:
 
     def _amid_traffic(self, workers: list[Worker], strike: Callable[[], None]) -> None:
         self.crew.hurry(workers)
-        time.sleep(self.random.uniform(HURRY_MAX, 2 * HURRY_MAX))
+        time.sleep(min(self._pace, HURRY_MAX) * self.random.uniform(1, 2))
         self.crew.check()
         strike()
         self.crew.hurry([])
@@ -125,7 +129,7 @@ class Storm:
         os.kill(pid, signal.SIGSTOP)
         try:
             self._kill_worker()
-            time.sleep(self.random.uniform(0, PAUSE_MAX))
+            time.sleep(self.random.uniform(0, self._pace))
         finally:
             os.kill(pid, signal.SIGCONT)
 
