@@ -1,6 +1,6 @@
 /*
  * Completion channels. Each event is a token in a FIFO, naming the CQ and the arming that it
- * answers, so that the reader can drop a token that is stale or was written twice.
+ * answers, so that the reader can tell a token that is stale or was written twice.
  */
 #include "base/sys.h"
 #include "fabric/bell.h"
@@ -136,6 +136,26 @@ static struct cq *cq_of_token(const struct channel *channel, uint64_t token)
 	return record->cookie;
 }
 
+/*
+ * A bad token has made the descriptor readable, and a program that saw that must not block in its
+ * read. So an armed CQ fires early: verbs allow an event without a completion.
+ */
+static COLD struct cq *fire_early(const struct channel *channel)
+{
+	list_for_each(struct cq, cq, &channel->hca->cqs, link) {
+		uint32_t arm = cq->shared->arm;
+
+		while (cq->channel == channel && arm & FIRING &&
+		       arm >> ARMING_BITS != cq->last_event)
+			if (atomic_compare_exchange_strong(&cq->shared->arm, &arm,
+			                                   arm & ~(uint32_t)FIRING)) {
+				cq->last_event = arm >> ARMING_BITS;
+				return cq;
+			}
+	}
+	return NULL;
+}
+
 int channel_take(struct channel *channel, int fd, void (*taken)(struct event_sink *sink),
                  struct event_sink **sink)
 {
@@ -156,8 +176,11 @@ int channel_take(struct channel *channel, int fd, void (*taken)(struct event_sin
 		channel->tokens_read++;
 		member_lock(member);
 		cq = cq_of_token(channel, token);
-		if (cq) {
+		if (cq)
 			cq->last_event = (uint32_t)token;
+		else
+			cq = fire_early(channel);
+		if (cq) {
 			*sink = cq->sink;
 			if (taken)
 				taken(cq->sink);

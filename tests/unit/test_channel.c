@@ -1,0 +1,96 @@
+/* Completion channels, when a slow or stopped sender leaves a token that means nothing. */
+#include "base/sys.h"
+#include "fabric/bell.h"
+#include "hca/cq.h"
+#include "support/sim.h"
+
+static struct sim *sim;
+static struct hca *hca;
+static struct channel *channel;
+static int fd;
+static struct cq *cqs[2];
+static struct event_sink sinks[2];
+
+static int start(void **state UNUSED)
+{
+	sim = sim_start(NULL);
+	hca = sim_join(sim, "n1")->hca;
+	assert_int_equal(channel_create(hca, &channel, &fd), 0);
+	/* So that a read which would block fails instead. */
+	assert_int_equal(sys(fcntl, fd, F_SETFL, O_NONBLOCK), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(cqs); i++)
+		assert_int_equal(cq_create(hca, &(uint32_t){ 4 }, channel, &sinks[i], &cqs[i]), 0);
+	return 0;
+}
+
+static int stop(void **state UNUSED)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(cqs); i++)
+		assert_int_equal(cq_destroy(cqs[i]), 0);
+	channel_destroy(channel);
+	sys_close(fd);
+	sim_stop(sim);
+	return 0;
+}
+
+static void write_token(handle_t cq, uint32_t arming)
+{
+	assert_true(bell_ring(hca->member->bells, POOL_CHANNEL, channel_handle(channel),
+	                      (uint64_t)cq << 32 | arming));
+}
+
+static void repeat_last_token(const struct cq *cq)
+{
+	write_token(record_handle(&cq->shared->record), cq->last_event);
+}
+
+/* NULL if there is none. */
+static const struct event_sink *take_event(void)
+{
+	struct event_sink *sink;
+	const int result = channel_take(channel, fd, NULL, &sink);
+
+	assert_true(!result || result == -EAGAIN);
+	return result ? NULL : sink;
+}
+
+static void check_one_event_for_one_arming(size_t index)
+{
+	channel_fire(hca, cqs[index]->shared, false);
+	assert_null(take_event());
+	assert_int_equal(cq_arm(cqs[index], false), 0);
+	channel_fire(hca, cqs[index]->shared, false);
+	assert_ptr_equal(take_event(), &sinks[index]);
+	assert_null(take_event());
+}
+
+static void a_repeated_token_is_an_event_only_for_an_armed_cq(void **state UNUSED)
+{
+	check_one_event_for_one_arming(0);
+	repeat_last_token(cqs[0]);
+	assert_null(take_event());
+	assert_int_equal(cq_arm(cqs[0], false), 0);
+	repeat_last_token(cqs[0]);
+	assert_ptr_equal(take_event(), &sinks[0]);
+	check_one_event_for_one_arming(0);
+}
+
+static void a_token_for_a_cq_that_is_gone_does_not_block_the_reader(void **state UNUSED)
+{
+	assert_int_equal(cq_arm(cqs[1], true), 0);
+	write_token(record_handle(&cqs[0]->shared->record) + POOL_CAPACITY, 1);
+	assert_ptr_equal(take_event(), &sinks[1]);
+	check_one_event_for_one_arming(1);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(a_repeated_token_is_an_event_only_for_an_armed_cq,
+		                                start, stop),
+		cmocka_unit_test_setup_teardown(
+			a_token_for_a_cq_that_is_gone_does_not_block_the_reader, start, stop),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
