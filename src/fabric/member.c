@@ -32,7 +32,9 @@ handle_t member_admit(const struct fabric *fabric, uint32_t host)
 	}
 	record->joined = record->reaped = record->orderly = false;
 	record->patrol = PATROL_OFF;
-	record->spinners = record->sleepers = record->helper_naps = 0;
+	record->spinners = record->sleepers = 0;
+	/* The naps count on, since a stopped sender may yet end one of an earlier member's. */
+	record->helper_naps = (record->helper_naps | 1) + 1;
 	record->host = host;
 	record->pid = 0;
 	record->program[0] = '\0';

@@ -7,15 +7,6 @@
 #include <limits.h>
 #include <string.h>
 
-struct waiter_record {
-	struct record record;
-	_Atomic uint32_t naps;    /* odd while it wants its descriptor made readable */
-	_Atomic uint32_t crowded; /* sockets that it watches without a place in their alarm */
-	_Atomic nsec_t rung_at;
-	_Atomic uint64_t summary; /* which of the words below are not zero */
-	_Atomic uint64_t stirred[SDP_WAITER_BUCKETS / 64];
-};
-
 static unsigned bucket_of(const struct socket_record *record)
 {
 	return handle_index(record_handle(&record->record)) % SDP_WAITER_BUCKETS;
@@ -71,10 +62,13 @@ int sdp_waiter_open(struct sdp *sdp, struct sdp_waiter *waiter)
 {
 	struct waiter_record *record =
 		pool_claim(sdp->fabric, POOL_SDP_WAITER, sizeof(*record), sdp->member->handle);
+	const size_t start = offsetof(struct waiter_record, crowded);
 
 	if (!record)
 		return -ENOMEM;
-	memset(&record->record + 1, 0, sizeof(*record) - sizeof(record->record));
+	/* The naps count on, since a stopped sender may yet end one of an earlier life. */
+	record->naps = (record->naps | 1) + 1;
+	memset((uint8_t *)record + start, 0, sizeof(*record) - start);
 	const handle_t handle = record_handle(&record->record);
 	const int fd = fd_keep(bell_open(sdp->fabric, POOL_SDP_WAITER, handle, O_NONBLOCK));
 

@@ -20,6 +20,15 @@ enum {
 	SDP_WAITER_BUCKETS = 64 * 64
 };
 
+struct waiter_record {
+	struct record record;
+	_Atomic uint32_t naps;    /* odd while it wants its descriptor made readable */
+	_Atomic uint32_t crowded; /* sockets that it watches without a place in their alarm */
+	_Atomic nsec_t rung_at;
+	_Atomic uint64_t summary; /* which of the words below are not zero */
+	_Atomic uint64_t stirred[SDP_WAITER_BUCKETS / 64];
+};
+
 /* The caller holds it. */
 struct sdp_waiter {
 	struct sdp *sdp;
