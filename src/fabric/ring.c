@@ -26,6 +26,21 @@ static uint32_t writer_of(uint64_t state)
 	return (uint32_t)state >> RING_PHASE_BITS;
 }
 
+/* With its generation, since a program that is started again often gets the same record. */
+static uint32_t mark_of(handle_t writer)
+{
+	return writer & UINT32_MAX >> RING_PHASE_BITS;
+}
+
+static bool writer_lives(const struct fabric *fabric, uint64_t state)
+{
+	const struct member_record *writer =
+		pool_at(fabric, POOL_MEMBER, handle_index(writer_of(state)));
+
+	return mark_of(record_handle(&writer->record)) == writer_of(state) &&
+	       member_record_alive(writer);
+}
+
 static uint64_t in_phase(uint64_t state, enum ring_phase phase)
 {
 	return ring_state(ring_position(state), writer_of(state), phase);
@@ -50,9 +65,8 @@ bool ring_claim(const struct fabric *fabric, struct ring *ring, handle_t writer,
 			continue;
 		}
 		const bool skip = ring_phase(old) == RING_ABANDONED;
-		const uint64_t state =
-			skip ? ring_state(position, writer_of(old), RING_ABANDONED)
-			     : ring_state(position, handle_index(writer), RING_CLAIMED);
+		const uint64_t state = skip ? ring_state(position, writer_of(old), RING_ABANDONED)
+		                            : ring_state(position, mark_of(writer), RING_CLAIMED);
 
 		if (unlikely(!atomic_compare_exchange_strong(&slot->state, &old, state)))
 			continue;
@@ -135,8 +149,7 @@ struct ring_slot *ring_peek(const struct fabric *fabric, struct ring *ring)
 				return NULL;
 			continue;
 		}
-		if (ring_phase(state) == RING_ABANDONED &&
-		    !member_record_alive(pool_at(fabric, POOL_MEMBER, writer_of(state))))
+		if (ring_phase(state) == RING_ABANDONED && !writer_lives(fabric, state))
 			give_up_abandoned(ring, slot);
 		ring_consume(ring);
 	}

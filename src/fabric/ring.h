@@ -12,7 +12,7 @@
 
 /* The first member of every slot. */
 struct ring_slot {
-	_Atomic uint64_t state; /* the position, then the writer's member index, then the phase */
+	_Atomic uint64_t state; /* the position, then most of the writer's handle, then the phase */
 };
 
 enum ring_phase {

@@ -104,6 +104,26 @@ static void a_dead_writer_s_slot_comes_back(void **state)
 		put(sim, &ring, i);
 }
 
+static void so_it_does_when_another_member_has_the_dead_one_s_record(void **state)
+{
+	struct sim *sim = *state;
+	struct stack *writer = sim_join(sim, "n1");
+	const struct member_record *record = writer->member.shared;
+	struct ring_claim claim;
+	struct ring ring;
+
+	make_ring(sim, &ring);
+	for (uint64_t i = 0; i < 40; i++) {
+		assert_true(ring_claim(&sim->fabric, &ring, writer->member.handle, &claim));
+		sim_kill(sim, writer);
+		writer = sim_join(sim, "n1");
+		assert_ptr_equal(writer->member.shared, record);
+		put(sim, &ring, i);
+		expect(sim, &ring, i);
+		assert_int_equal(ring.abandoned, 0);
+	}
+}
+
 static void a_freed_handle_finds_nothing_and_its_record_is_reused(void **state)
 {
 	const struct fabric *fabric = &((struct sim *)*state)->fabric;
@@ -285,6 +305,8 @@ int main(void)
 		cmocka_unit_test_setup_teardown(a_stopped_writer_blocks_nobody_and_spoils_nothing,
 		                                start, stop),
 		cmocka_unit_test_setup_teardown(a_dead_writer_s_slot_comes_back, start, stop),
+		cmocka_unit_test_setup_teardown(
+			so_it_does_when_another_member_has_the_dead_one_s_record, start, stop),
 		cmocka_unit_test_setup_teardown(
 			a_freed_handle_finds_nothing_and_its_record_is_reused, start, stop),
 		PAIR_TEST_IN(numbering_gets_past_a_full_stretch_of_the_index, MODE_WHOLE, ""),
