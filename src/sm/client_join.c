@@ -13,6 +13,7 @@
 struct membership {
 	struct record record;
 	_Atomic handle_t published; /* the record's handle, once the rest is filled in */
+	_Atomic handle_t leaving;   /* the same, from just before it is no longer published */
 	uint32_t port;
 	uint64_t registration;
 	struct gid mgid;
@@ -53,7 +54,13 @@ static void withdraw(struct sa_client *client, const struct membership *own)
 
 static void end_membership(struct sa_client *client, struct membership *own, bool tell)
 {
-	if (atomic_exchange(&own->published, 0) == record_handle(&own->record) && tell)
+	const handle_t handle = record_handle(&own->record);
+
+	/* If we are killed from here on, the supervisor does it all again. */
+	if (own->published == handle)
+		own->leaving = handle;
+	own->published = 0;
+	if (own->leaving == handle && tell)
 		withdraw(client, own);
 	pool_release(client->fabric, POOL_MEMBERSHIP, &own->record);
 }

@@ -272,6 +272,26 @@ static void a_port_leaves_with_its_last_program(void **state)
 	assert_string_equal(spread_from(subnet, N1), "11010");
 }
 
+static void a_death_in_leaving_keeps_no_port_in_the_group(void **state)
+{
+	struct subnet *subnet = *state;
+	struct ring *requests = &subnet->sim->supervisor->member.shared->inbox;
+	struct listener doomed = { .stack = sim_join(subnet->sim, "n4") };
+
+	assert_int_equal(join(subnet, &doomed, JOIN_FULL), 0);
+	sa_leave(&listeners[N4].join);
+	/* It has neither sent its request nor freed its record. */
+	sa_leave(&doomed.join);
+	assert_non_null(ring_peek(subnet->fabric, requests));
+	ring_consume(requests);
+	assert_true(
+		pool_transfer((struct record *)doomed.join.shared, 0, doomed.stack->member.handle));
+	assert_string_equal(spread_from(subnet, N1), "11111");
+	sim_kill(subnet->sim, doomed.stack);
+	sim_settle(subnet->sim);
+	assert_string_equal(spread_from(subnet, N1), "11101");
+}
+
 static void a_sender_only_gets_nothing_from_others(void **state)
 {
 	struct subnet *subnet = *state;
@@ -535,6 +555,7 @@ int main(void)
 		GROUP_TEST(an_adapter_takes_as_many_qps_as_it_says),
 		GROUP_TEST(full_groups_leave_room_for_each_other),
 		GROUP_TEST(a_port_leaves_with_its_last_program),
+		GROUP_TEST(a_death_in_leaving_keeps_no_port_in_the_group),
 		GROUP_TEST(a_sender_only_gets_nothing_from_others),
 		GROUP_TEST(attaching_without_joining_is_explained),
 		GROUP_TEST(the_tree_follows_the_cables),
