@@ -54,6 +54,7 @@ enum notice_kind {
 	NOTICE_EVENT,
 	NOTICE_QP_FAILED, /* with an event, or with NO_EVENT */
 	NOTICE_PEER_KILLED,
+	NOTICE_SRQ_LOW, /* with the setting of its limit, in place of an event */
 };
 
 enum {

@@ -133,6 +133,7 @@ int cq_destroy(struct cq *cq)
 		list_remove(&cq->link);
 		if (!member->forsaken)
 			withdraw(cq);
+		free(cq->xrc_latest);
 		free(cq);
 	}
 	member_unlock(member);

@@ -14,6 +14,7 @@
 enum {
 	CQ_INLINE = 16,
 	CQ_STAGES = 2,
+	CQ_XRC_MEMORY = 4096,
 	CQ_STAGED_MAX = MTU_MAX + CACHE_LINE,
 };
 
@@ -89,6 +90,7 @@ struct cq {
 	struct lock lock; /* the reader's */
 	_Atomic uint32_t empty_polls;
 	struct moderation moderation;
+	uint64_t *xrc_latest; /* by QP number, modulo CQ_XRC_MEMORY; NULL until it is needed */
 	/* Under the member's lock */
 	uint32_t users, last_event;
 	struct list link;

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* With more pollers than CPUs, the peer that would end the wait needs a turn. */
@@ -93,7 +94,25 @@ static void describe(const struct qp_record *qp, const struct completion *entry,
 	};
 }
 
-/* Nothing makes it stale: it belongs to an SRQ, whatever becomes of the QP. */
+/*
+ * A deposed sender and its successor may both complete one receive. An XRC target serves the CQs of
+ * many programs, so each CQ remembers its latest completion.
+ */
+static bool repeats_xrc(struct cq *cq, const struct completion *entry)
+{
+	const uint64_t name = (uint64_t)entry->qp_index << 32 | entry->sequence;
+
+	if (unlikely(!cq->xrc_latest) &&
+	    !(cq->xrc_latest = calloc(CQ_XRC_MEMORY, sizeof(*cq->xrc_latest))))
+		return false;
+	uint64_t *latest = &cq->xrc_latest[entry->qp_index % CQ_XRC_MEMORY];
+	const bool repeats = *latest == name;
+
+	*latest = name;
+	return repeats;
+}
+
+/* Nothing else makes it stale: it belongs to an SRQ, whatever becomes of the QP. */
 static void take_xrc(struct cq *cq, struct completion *entry, struct ibv_wc *wc)
 {
 	if (entry->carriage != CARRIES_NOTHING)
@@ -124,7 +143,8 @@ static int take(struct cq *cq, int room, struct ibv_wc *completions)
 		struct completion *entry = (struct completion *)slot;
 
 		if (unlikely(entry->flags & COMPLETION_OF_XRC)) {
-			take_xrc(cq, entry, &completions[count++]);
+			if (likely(!repeats_xrc(cq, entry)))
+				take_xrc(cq, entry, &completions[count++]);
 			continue;
 		}
 		struct qp_record *qp = qp_of(cq, entry);

@@ -72,7 +72,8 @@ static bool force_error(struct qp *qp)
 static void notice_for_qp(struct qp *qp, const struct notice *notice)
 {
 	lock_acquire(&qp->lock);
-	if (notice->kind == NOTICE_QP_FAILED && qp->shared->state == IBV_QPS_ERR)
+	/* A peer may have been killed between refusing a request and telling us. */
+	if (notice->kind != NOTICE_EVENT && qp->shared->state == IBV_QPS_ERR)
 		qp_fail(qp);
 	if (notice->kind == NOTICE_PEER_KILLED) {
 		qp->shared->requester.orphan_deadline = member_now(qp->hca->member) + ORPHAN_GRACE;
@@ -120,7 +121,7 @@ static void take_notice(struct message_handler *handler, const struct message *m
 		struct srq *srq = ((struct srq_record *)record)->cookie;
 
 		if (srq)
-			event_raise(srq->sink, (enum ibv_event_type)notice.event);
+			srq_hear_of_limit(srq, (uint32_t)notice.event);
 	}
 }
 
@@ -202,8 +203,10 @@ void hca_close(struct hca *hca)
 		link_close(hca->link);
 	list_for_each(struct qp, qp, &hca->qps, link)
 		free(qp);
-	list_for_each(struct cq, cq, &hca->cqs, link)
+	list_for_each(struct cq, cq, &hca->cqs, link) {
+		free(cq->xrc_latest);
 		free(cq);
+	}
 	list_remove(&hca->watcher.link);
 	views_close(hca->views);
 	visits_close(hca);

@@ -6,7 +6,7 @@
 static uint32_t receives_waiting(const struct fabric *fabric, struct qp_record *receiver)
 {
 	const struct receive_queue *queue = qp_receive_queue(fabric, receiver);
-	const uint32_t taken = queue->taken;
+	const uint32_t taken = receive_queue_taken(queue);
 
 	return queue->posted - taken;
 }

@@ -114,7 +114,7 @@ int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask)
 	if (mask & ~IBV_SRQ_LIMIT || (mask && attr->srq_limit > srq->shared->queue.capacity))
 		return -EINVAL;
 	if (mask)
-		srq->shared->limit = attr->srq_limit;
+		srq->shared->limit = ((srq->shared->limit >> 32) + 1) << 32 | attr->srq_limit;
 	return 0;
 }
 
@@ -123,7 +123,7 @@ void srq_query(const struct srq *srq, struct ibv_srq_attr *attr)
 	const struct srq_record *record = srq->shared;
 
 	*attr = (struct ibv_srq_attr){ record->queue.capacity, record->queue.max_sge,
-		                       record->limit };
+		                       (uint32_t)record->limit };
 }
 
 int srq_destroy(struct srq *srq)
@@ -164,7 +164,7 @@ int srq_post(struct srq *srq, struct ibv_recv_wr *requests, struct ibv_recv_wr *
 	lock_acquire(&srq->lock);
 	for (; requests && !result; requests = requests->next) {
 		if (queue->posted - queue->taken_seen >= queue->capacity)
-			queue->taken_seen = queue->taken;
+			queue->taken_seen = receive_queue_taken(queue);
 		result = receive_queue_post(srq->hca->fabric, queue, requests,
 		                            queue->posted - queue->taken_seen);
 		if (unlikely(result)) {
@@ -176,11 +176,32 @@ int srq_post(struct srq *srq, struct ibv_recv_wr *requests, struct ibv_recv_wr *
 	return result;
 }
 
+static void disarm(struct srq_record *srq, uint32_t setting)
+{
+	uint64_t limit = srq->limit;
+
+	if (limit >> 32 == setting)
+		atomic_compare_exchange_strong(&srq->limit, &limit, (uint64_t)setting << 32);
+}
+
 void srq_check_limit(struct hca *hca, struct srq_record *srq)
 {
-	uint32_t limit = srq->limit;
+	const uint64_t limit = srq->limit;
+	const uint32_t setting = (uint32_t)(limit >> 32);
 
-	if (limit && srq->queue.posted - srq->queue.taken < limit &&
-	    atomic_compare_exchange_strong(&srq->limit, &limit, 0))
-		notice_send(hca, POOL_SRQ, &srq->record, NOTICE_EVENT, IBV_EVENT_SRQ_LIMIT_REACHED);
+	if (!(uint32_t)limit ||
+	    srq->queue.posted - receive_queue_taken(&srq->queue) >= (uint32_t)limit)
+		return;
+	/* Tell first: if we die or stop between the two steps, the next sender tells again. */
+	notice_send(hca, POOL_SRQ, &srq->record, NOTICE_SRQ_LOW, (int)setting);
+	disarm(srq, setting);
+}
+
+void srq_hear_of_limit(struct srq *srq, uint32_t setting)
+{
+	if ((int32_t)(setting - srq->last_warning) <= 0)
+		return;
+	srq->last_warning = setting;
+	disarm(srq->shared, setting);
+	event_raise(srq->sink, IBV_EVENT_SRQ_LIMIT_REACHED);
 }

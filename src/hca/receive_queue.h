@@ -15,7 +15,7 @@ struct receive_queue {
 	offset_t slots;
 	uint32_t capacity, stride, max_sge;
 	uint32_t pd;
-	CACHE_ALIGNED _Atomic uint32_t taken;
+	CACHE_ALIGNED _Atomic uint64_t taken; /* a count; responder_hold.c has the upper half */
 	CACHE_ALIGNED _Atomic uint32_t posted;
 	uint32_t taken_seen;
 };
@@ -23,7 +23,7 @@ struct receive_queue {
 struct srq_record {
 	struct record record;
 	struct srq *cookie;
-	_Atomic uint32_t limit;
+	_Atomic uint64_t limit;      /* how often it has been set, then its value */
 	_Atomic uint64_t xrc_domain; /* zero unless senders may name it */
 	offset_t cq;                 /* for those */
 	struct receive_queue queue;
@@ -35,7 +35,7 @@ struct srq {
 	struct srq_record *shared;
 	struct event_sink *sink;
 	struct lock lock;
-	uint32_t users; /* under the member's lock */
+	uint32_t users, last_warning; /* under the member's lock */
 	bool told_of_full;
 	/* For XRC */
 	struct xrcd *xrcd;
@@ -62,13 +62,21 @@ receive_slot(const struct fabric *fabric, const struct receive_queue *queue, uin
 	                  queue->slots + (uint64_t)(index & (queue->capacity - 1)) * queue->stride);
 }
 
+static inline uint32_t receive_queue_taken(const struct receive_queue *queue)
+{
+	return (uint32_t)queue->taken;
+}
+
 static inline bool receive_queue_is_empty(const struct fabric *fabric,
                                           const struct receive_queue *queue)
 {
-	const uint32_t index = queue->taken;
+	const uint32_t index = receive_queue_taken(queue);
 
 	return !queue->capacity || receive_slot(fabric, queue, index)->stamp != index + 1;
 }
 
-/* Raises the limit event if the queue has just run low. */
+/* Tells the owner if the queue has just run low. */
 void srq_check_limit(struct hca *hca, struct srq_record *srq);
+/* The owner hears that, perhaps from several, and raises one event for each setting of the limit.
+ */
+void srq_hear_of_limit(struct srq *srq, uint32_t setting);

@@ -202,7 +202,7 @@ int belongings_adopt(struct hca *hca, const struct belongings *belongings, struc
 		.recv_cq = cq,
 		.timer.expired = requester_expire,
 		.receives_posted = responder->receives + responder_holds_receive(responder) +
-		                   record->receives.posted - record->receives.taken,
+		                   record->receives.posted - receive_queue_taken(&record->receives),
 	};
 	pd->users++;
 	list_init(&qp->starved);

@@ -11,6 +11,16 @@ enum {
 	RECEIVES_AHEAD = 8,
 };
 
+/*
+ * Above its count, `taken` of a shared queue names the responder that took the latest receive,
+ * until that has noted it in `holding_for`. Whoever finds the name there finishes the step, so a
+ * kill loses no receive. The bits above the name move at each deposition, and fail a deposed
+ * holder's attempt.
+ */
+#define TAKER_ONE (UINT64_C(1) << 32)
+#define FENCE_ONE (TAKER_ONE << (HANDLE_INDEX_BITS + 2))
+#define TAKER_MASK (FENCE_ONE - TAKER_ONE)
+
 void responder_start(struct responder *responder, uint32_t sequence)
 {
 	responder->expected_psn = responder->msn = responder->offset = 0;
@@ -44,6 +54,39 @@ struct responder *responder_lock_slowly(struct qp_record *qp, const struct visit
 	return responder;
 }
 
+static uint64_t as_taker(const struct qp_record *qp, const struct responder *responder)
+{
+	return (2 * qp_index(qp) + (responder != qp->responders) + 1) * TAKER_ONE;
+}
+
+static COLD void finish_taking(const struct fabric *fabric, struct receive_queue *queue,
+                               uint64_t taken)
+{
+	const uint32_t taker = (uint32_t)((taken & TAKER_MASK) / TAKER_ONE) - 1;
+	struct qp_record *qp = pool_at(fabric, POOL_QP, taker / 2);
+	struct responder *responder = &qp->responders[taker % 2];
+	uint32_t holding_for = responder->holding_for;
+	const uint32_t receives = responder->receives;
+
+	/* An XRC target may have gone with its owner, and its record be another QP's. */
+	if (GLANCE(qp_receive_queue(fabric, qp)) == queue &&
+	    responder->held.stamp == (uint32_t)taken && queue->taken == taken)
+		atomic_compare_exchange_strong(&responder->holding_for, &holding_for, receives);
+	atomic_compare_exchange_strong(&queue->taken, &taken, taken & ~TAKER_MASK);
+}
+
+static void fence_takers(const struct fabric *fabric, struct receive_queue *queue)
+{
+	for (;;) {
+		uint64_t taken = queue->taken;
+
+		if (taken & TAKER_MASK)
+			finish_taking(fabric, queue, taken);
+		else if (atomic_compare_exchange_strong(&queue->taken, &taken, taken + FENCE_ONE))
+			return;
+	}
+}
+
 /*
  * The holder may have stopped between any two stores. Its completion for the request in hand may
  * or may not be in the CQ. A connection's next packet is the same one again, and polling drops a
@@ -57,13 +100,15 @@ static struct responder *depose(struct hca *hca, struct qp_record *qp)
 	route_settle(hca->fabric, &old->route);
 	new->lock = HELD_BY_OWNER;
 	qp->current = !qp->current;
+	if (qp->srq)
+		fence_takers(hca->fabric, qp_receive_queue(hca->fabric, qp));
 	memcpy((uint8_t *)new + start, (const uint8_t *)old + start, sizeof(*new) - start);
 	new->route = (struct route){ 0 };
 	new->reign++;
-	uint32_t index = new->held.stamp - 1;
+	uint64_t taken = new->held.stamp - 1;
 
 	if (responder_holds_receive(new) && !qp->srq)
-		atomic_compare_exchange_strong(&qp->receives.taken, &index, index + 1);
+		atomic_compare_exchange_strong(&qp->receives.taken, &taken, new->held.stamp);
 	if (qp->type == IBV_QPT_UD &&
 	    cq_begin_reign(qp->cookie->recv_cq, qp, new->reign, new->receives))
 		responder_count(new);
@@ -112,33 +157,54 @@ static void copy_request(struct receive_request *to, const struct receive_reques
 		to->list[i] = from->list[i];
 }
 
+static void note_holding(struct responder *responder)
+{
+	atomic_store_explicit(&responder->holding_for, responder->receives, memory_order_release);
+}
+
+static void take_shared(struct hca *hca, struct srq_record *srq, const struct qp_record *qp,
+                        struct responder *responder, uint64_t taken)
+{
+	const uint64_t next = (taken & -FENCE_ONE) | responder->held.stamp;
+	uint64_t named = next | as_taker(qp, responder);
+
+	if (unlikely(!atomic_compare_exchange_strong(&srq->queue.taken, &taken, named)))
+		return;
+	note_holding(responder);
+	atomic_compare_exchange_strong(&srq->queue.taken, &named, next);
+	srq_check_limit(hca, srq);
+}
+
 bool responder_take_receive(struct hca *hca, struct qp_record *qp, struct responder *responder)
 {
 	struct receive_queue *queue = qp_receive_queue(hca->fabric, qp);
 
 	while (!responder_holds_receive(responder)) {
-		uint32_t index = queue->taken;
+		uint64_t taken = queue->taken;
+		const uint32_t index = (uint32_t)taken;
 		const struct receive_request *request = receive_slot(hca->fabric, queue, index);
 
+		if (unlikely(taken & TAKER_MASK)) {
+			finish_taking(hca->fabric, queue, taken);
+			continue;
+		}
 		if (unlikely(!queue->capacity || request->stamp != index + 1)) {
-			if (index == queue->taken)
+			if (taken == queue->taken)
 				return false;
 			continue;
 		}
 		copy_request(&responder->held, request, queue, index);
 		/* With one taker, say so first: whoever finds us dead then finishes the step. */
 		if (!qp->srq)
-			atomic_store_explicit(&responder->holding_for, responder->receives,
-			                      memory_order_release);
+			note_holding(responder);
 		if (unlikely(responder_is_deposed(qp, responder)))
 			return false;
-		if (unlikely(!atomic_compare_exchange_strong(&queue->taken, &index, index + 1)))
-			continue;
+		if (qp->srq)
+			take_shared(hca, container_of(queue, struct srq_record, queue), qp,
+			            responder, taken);
+		else
+			atomic_compare_exchange_strong(&queue->taken, &taken, index + 1);
 		__builtin_prefetch(receive_slot(hca->fabric, queue, index + RECEIVES_AHEAD));
-		if (qp->srq) {
-			responder->holding_for = responder->receives;
-			srq_check_limit(hca, segment_at(&hca->fabric->segment, qp->srq));
-		}
 	}
 	return true;
 }

@@ -154,6 +154,18 @@ class KilledAmidSdpConnections(DeathTest):
         self.await_nothing_left()
 
 
+class SendersIntoASharedQueue(DeathTest):
+    def check(self, scenario: str) -> None:
+        self.fabric.run_on("n1", "doomed_senders", scenario, timeout=120)
+        self.await_objects(self.baseline)
+
+    def test_killed_ones_lose_no_receive(self) -> None:
+        self.check("receives")
+
+    def test_killed_ones_lose_no_limit_event(self) -> None:
+        self.check("limit")
+
+
 class KilledWriterOfSysfs(DeathTest):
     def test_its_draft_is_removed_and_a_live_ones_is_not(self) -> None:
         dead = self.fabric.run_on("n1", "ls", "/sys/class/infiniband/").pid

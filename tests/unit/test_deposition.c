@@ -1,7 +1,8 @@
-/* A sender that is stopped or killed inside a datagram QP's responder costs only its datagram. */
+/* A sender that is stopped or killed inside a responder costs only its own message. */
 #include "hca/responder.h"
 #include "support/pair.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -209,6 +210,48 @@ static void a_flush_completes_each_receive_once(void **state)
 	ah_destroy(&scene.to_b);
 }
 
+static void a_shared_queue_s_limit_gives_one_event_however_many_tell(void **state)
+{
+	struct pair *pair = *state;
+	struct ibv_srq_attr attr = { .max_wr = PAIR_DEPTH, .max_sge = 1, .srq_limit = 1 };
+	struct srq *srq;
+
+	assert_int_equal(srq_create(pair->b.stack->hca, &pair->b.pd, &attr, &pair->b.sink, &srq),
+	                 0);
+	for (unsigned setting = 0; setting < 2; setting++) {
+		assert_int_equal(srq_modify(srq, &attr, IBV_SRQ_LIMIT), 0);
+		const uint64_t armed = srq->shared->limit;
+
+		for (unsigned sender = 0; sender < 2; sender++) {
+			pair->b.events = 0;
+			srq->shared->limit = armed;
+			srq_check_limit(pair->a.stack->hca, srq->shared);
+			sim_settle(pair->sim);
+			assert_int_equal(pair->b.events,
+			                 sender ? 0 : 1U << IBV_EVENT_SRQ_LIMIT_REACHED);
+		}
+	}
+	assert_int_equal(srq_destroy(srq), 0);
+}
+
+static void a_qp_that_its_killed_peer_failed_is_flushed(void **state)
+{
+	struct pair *pair = *state;
+	struct end doomed = { 0 };
+
+	end_open(pair->sim, &doomed, "n3");
+	end_make_qp(&doomed, IBV_QPT_RC, NULL);
+	end_connect(pair, &doomed, &pair->b);
+	end_connect(pair, &pair->b, &doomed);
+	end_post_recv(&pair->b, 0, end_sge(&pair->b, 0, ROOM));
+	intrude(&pair->b, TOOK_RECEIVE);
+	pair->b.qp->shared->state = IBV_QPS_ERR;
+	assert_int_equal(region_deregister(doomed.region), 0);
+	free(doomed.buffer);
+	sim_kill(pair->sim, doomed.stack);
+	pair_expect(pair, &pair->b, IBV_WC_WR_FLUSH_ERR);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -217,6 +260,9 @@ int main(void)
 		PAIR_TEST(a_completion_that_comes_too_late_is_dropped),
 		PAIR_TEST_IN(others_keep_out_until_the_deposed_one_has_left, MODE_WHOLE, ""),
 		PAIR_TEST(a_flush_completes_each_receive_once),
+		PAIR_TEST_IN(a_shared_queue_s_limit_gives_one_event_however_many_tell, MODE_WHOLE,
+		             ""),
+		PAIR_TEST_IN(a_qp_that_its_killed_peer_failed_is_flushed, MODE_WHOLE, ""),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

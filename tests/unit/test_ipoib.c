@@ -502,7 +502,8 @@ static void random_trouble_leaves_no_trace(void **state)
 		for (size_t i = 0; i < ARRAY_SIZE(adapter->rings); i++) {
 			const struct receive_queue *queue = &adapter->rings[i].srq->shared->queue;
 
-			assert_int_equal(queue->posted - queue->taken, adapter->rings[i].count);
+			assert_int_equal(queue->posted - receive_queue_taken(queue),
+			                 adapter->rings[i].count);
 		}
 	}
 }

@@ -1,4 +1,5 @@
 /* XRC: a sends, through a target QP that one member made, to SRQs of that member and others. */
+#include "hca/responder.h"
 #include "support/pair.h"
 
 #include <errno.h>
@@ -10,6 +11,7 @@ enum {
 	DOMAIN = 7,
 	SIZE = 5000,
 	HOLDERS = 2,
+	STRANGER = 0x7fff, /* no visit has this handle */
 };
 
 /* A member on n2, with an SRQ in the domain. */
@@ -279,6 +281,25 @@ static void domains_open_as_files_do(void **state)
 	assert_int_equal(xrcd_open(hca, node, DOMAIN, 0, &first), -EAGAIN);
 }
 
+static void a_receive_that_a_killed_sender_completed_is_not_flushed(void **state)
+{
+	struct rig rig;
+
+	open_rig(&rig, state);
+	struct holder *receiver = &rig.holders[1];
+	struct qp *target = rig.holders[0].end.qp;
+
+	expect_delivery(&rig, receiver);
+	/* The sender has not got as far as counting it. */
+	target->shared->responders[0].receives--;
+	target->shared->responders[0].lock = STRANGER;
+	assert_int_equal(
+		qp_modify(target, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE),
+		0);
+	pair_expect_nothing(rig.pair, &receiver->end);
+	close_rig(&rig);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -288,6 +309,7 @@ int main(void)
 		PAIR_TEST(a_short_receive_fails_in_its_own_srqs_cq),
 		PAIR_TEST(a_target_lasts_as_long_as_any_hold),
 		PAIR_TEST(a_target_outlives_its_killed_maker),
+		PAIR_TEST(a_receive_that_a_killed_sender_completed_is_not_flushed),
 		PAIR_TEST(an_overrun_cq_fails_its_srq),
 		PAIR_TEST_IN(domains_open_as_files_do, MODE_WHOLE, ""),
 	};
