@@ -9,11 +9,22 @@
 #define ASK_AGAIN_MAX (200 * MSEC)
 #define FAREWELL_PATIENCE (20 * MSEC)
 
+static void alert_supervisor(struct sdp *sdp)
+{
+	const handle_t supervisor = sdp->fabric->root->supervisor;
+
+	member_post(sdp->member, supervisor,
+	            &(struct message){ .kind = MESSAGE_SDP_NOTICE,
+	                               .bytes = (const uint8_t *)&supervisor });
+}
+
 void sdp_abandon(struct sdp *sdp, handle_t socket)
 {
 	member_lock(sdp->member);
 	struct socket_record *record = pool_find(sdp->fabric, POOL_SDP_SOCKET, socket);
 
+	if (record && record->miscounted && record->holders)
+		alert_supervisor(sdp);
 	if (record && record_owner(&record->record) == sdp->member->handle)
 		custody_take_up(sdp, record);
 	else if (record)
@@ -61,8 +72,8 @@ bool custody_may_pass(const struct sdp_socket *socket)
 	       state != SDP_CONNECTING && state != SDP_ACCEPTING;
 }
 
-/* The record goes last, since its new owner may take it up at once. */
-static void transfer(struct sdp *sdp, struct socket_record *record, handle_t from, handle_t heir)
+static void transfer_parts(struct sdp *sdp, const struct socket_record *record, handle_t from,
+                           handle_t heir)
 {
 	const struct fabric *fabric = sdp->fabric;
 	const struct connection *connection = &record->connection;
@@ -71,14 +82,26 @@ static void transfer(struct sdp *sdp, struct socket_record *record, handle_t fro
 	buffers_transfer(&connection->sink, fabric, from, heir);
 	queue_transfer(&connection->source.queue, fabric, from, heir);
 	block_transfer(fabric, record->listener.waiting, from, heir);
+}
+
+/* The record goes last, since its new owner may take it up at once. */
+static void transfer(struct sdp *sdp, struct socket_record *record, handle_t from, handle_t heir)
+{
+	transfer_parts(sdp, record, from, heir);
 	record->delicate = false;
 	pool_transfer(&record->record, from, heir);
 }
 
-void custody_pass(struct sdp_socket *socket, handle_t heir)
+bool custody_pass(struct sdp_socket *socket, handle_t heir)
 {
 	struct sdp *sdp = socket->sdp;
 
+	/* In this order: should the heir die now, the supervisor waits for us. */
+	socket->shared->heir = heir;
+	if (!member_alive(sdp->fabric, heir)) {
+		socket->shared->heir = 0;
+		return false;
+	}
 	member_cancel_timer(sdp->member, &socket->timer);
 	if (socket->id)
 		connection_of(socket)->cm_connection = cm_hand_over(socket->id, heir);
@@ -90,6 +113,7 @@ void custody_pass(struct sdp_socket *socket, handle_t heir)
 	socket->timer_due = 0;
 	socket->owned = false;
 	transfer(sdp, socket->shared, sdp->member->handle, heir);
+	return true;
 }
 
 static int adopt(struct sdp_socket *socket)
@@ -152,16 +176,11 @@ void sdp_farewell(struct sdp *sdp)
 	list_for_each(struct sdp_socket, socket, &sdp->all, link) {
 		if (!socket->owned || !lock_unless_stuck(socket))
 			continue;
-		if (custody_may_pass(socket)) {
-			socket->shared->delicate = passed = true;
-			custody_pass(socket, supervisor);
-		}
+		passed |= custody_may_pass(socket) && custody_pass(socket, supervisor);
 		lock_release(&socket->lock);
 	}
 	if (passed)
-		member_post(sdp->member, supervisor,
-		            &(struct message){ .kind = MESSAGE_SDP_NOTICE,
-		                               .bytes = (const uint8_t *)&supervisor });
+		alert_supervisor(sdp);
 }
 
 /* Its state may be torn, so its QP and buffers go the way of the dead member's others. */
@@ -174,10 +193,42 @@ static void salvage(struct socket_record *record)
 	record->state = record->state == SDP_CONNECTING ? SDP_REFUSED : SDP_CLOSED;
 }
 
-void sdp_reap(struct sdp *sdp, handle_t dead)
+/* Its owner died while passing it on, and so with its state in order. */
+static void take_back(struct sdp *sdp, struct socket_record *record, handle_t dead)
+{
+	const handle_t heir = record->heir;
+
+	if (!sdp->fabric->hosts[record->host].powered_off)
+		cm_inherit(sdp->cm, record->connection.cm_connection, heir);
+	transfer_parts(sdp, record, heir, dead);
+	record->delicate = false;
+}
+
+/* False while another member is half-way through passing a socket to the dead one. */
+static bool settle_passings(struct sdp *sdp, handle_t dead)
+{
+	bool settled = true;
+
+	pool_for_each(struct socket_record, record, sdp->fabric, POOL_SDP_SOCKET) {
+		const handle_t owner = record_owner(&record->record), heir = record->heir;
+
+		if (owner != dead) {
+			settled &= heir != dead;
+			continue;
+		}
+		if (heir && heir != dead)
+			take_back(sdp, record, dead);
+		record->heir = 0;
+	}
+	return settled;
+}
+
+bool sdp_reap(struct sdp *sdp, handle_t dead)
 {
 	const struct fabric *fabric = sdp->fabric;
 
+	if (!settle_passings(sdp, dead))
+		return false;
 	holds_reap(sdp, dead);
 	pool_for_each(struct socket_record, record, fabric, POOL_SDP_SOCKET) {
 		if (record_owner(&record->record) != dead ||
@@ -188,6 +239,9 @@ void sdp_reap(struct sdp *sdp, handle_t dead)
 			salvage(record);
 		cm_inherit(sdp->cm, record->connection.cm_connection, dead);
 		transfer(sdp, record, dead, sdp->member->handle);
+		/* Other holders may be asleep, and the dead one was about to wake them. */
+		alarm_raise_surely(sdp, record);
 		custody_take_up(sdp, record);
 	}
+	return true;
 }

@@ -1,6 +1,7 @@
 /*
  * Who holds a socket, and so when it closes. A hold has its record before it is counted, and until
  * after. So a kill can only leave the count too high, and the records then show the truth.
+ * The supervisor consults them after a death, and whenever a hold on such a socket ends.
  */
 #include "sdp/socket.h"
 
@@ -83,11 +84,10 @@ bool sdp_let_go(const struct fabric *fabric, struct sdp_hold hold)
 		atomic_exchange(&claim->counted, false) && record && --record->holders == 0;
 
 	hold_discard(fabric, claim);
-	return was_last;
+	return was_last || (record && record->miscounted);
 }
 
-/* Others go on meanwhile. A connection passes from a listener to a hold, so listeners come first.
- */
+/* Others go on meanwhile. Listeners come first, since connections pass from them to holds. */
 static void find_unheld(const struct fabric *fabric, handle_t dead)
 {
 	pool_for_each(struct socket_record, record, fabric, POOL_SDP_SOCKET) {
@@ -103,23 +103,40 @@ static void find_unheld(const struct fabric *fabric, handle_t dead)
 		clear_of_suspicion(fabric, claim->socket);
 }
 
+void holds_review(struct sdp *sdp, handle_t dead)
+{
+	find_unheld(sdp->fabric, dead);
+	pool_for_each(struct socket_record, record, sdp->fabric, POOL_SDP_SOCKET) {
+		const handle_t handle = record_handle(&record->record);
+		const uint32_t holders = record->holders;
+
+		if (record->suspect != handle && (record->handed_out != handle || holders))
+			continue;
+		/* Without holders its owner may destroy it at any moment, and make another here. */
+		if (holders) {
+			record->unaccepted = false;
+			record->holders = 0;
+		}
+		atomic_compare_exchange_strong(&record->handed_out, &(handle_t){ handle }, 0);
+		record->suspect = 0;
+		if (record_owner(&record->record) != dead)
+			sdp_abandon(sdp, handle);
+	}
+}
+
 void holds_reap(struct sdp *sdp, handle_t dead)
 {
 	const struct fabric *fabric = sdp->fabric;
 
-	pool_for_each(struct hold_record, claim, fabric, POOL_SDP_HOLD)
-		if (record_owner(&claim->record) == dead)
-			sdp_let_go(fabric, (struct sdp_hold){ record_handle(&claim->record),
-			                                      claim->socket });
-	find_unheld(fabric, dead);
-	pool_for_each(struct socket_record, record, fabric, POOL_SDP_SOCKET) {
-		const handle_t handle = record_handle(&record->record);
-
-		if (record->suspect != handle && (record->handed_out != handle || record->holders))
+	pool_for_each(struct hold_record, claim, fabric, POOL_SDP_HOLD) {
+		if (record_owner(&claim->record) != dead)
 			continue;
-		record->unaccepted = false;
-		record->handed_out = record->suspect = record->holders = 0;
-		if (record_owner(&record->record) != dead)
-			sdp_abandon(sdp, handle);
+		struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, claim->socket);
+
+		if (record && !claim->counted)
+			record->miscounted = true;
+		sdp_let_go(fabric,
+		           (struct sdp_hold){ record_handle(&claim->record), claim->socket });
 	}
+	holds_review(sdp, dead);
 }

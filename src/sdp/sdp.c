@@ -70,15 +70,18 @@ int socket_post(struct sdp_socket *socket, struct ibv_send_wr *request)
 	return result;
 }
 
-/* A notice that names no socket is about any number. */
+/* A notice that names no socket is for the supervisor, and about any number. */
 static void take_notice(struct message_handler *handler, const struct message *message)
 {
 	struct sdp *sdp = container_of(handler, struct sdp, notices);
 	struct socket_record *record = pool_find(sdp->fabric, POOL_SDP_SOCKET, message->argument);
 
-	if (!message->argument)
+	if (!message->argument) {
+		holds_review(sdp, 0);
 		custody_take_up_all(sdp);
-	else if (record && record_owner(&record->record) == sdp->member->handle)
+		return;
+	}
+	if (record && record_owner(&record->record) == sdp->member->handle)
 		custody_take_up(sdp, record);
 	else if (record)
 		socket_notify(sdp, record);

@@ -41,8 +41,9 @@ int sdp_open(struct member *member, struct hca *hca, struct cm *cm, struct cma *
 void sdp_close(struct sdp *sdp);
 /* The process is exiting: leaves its connections with the supervisor. Under the member's lock. */
 void sdp_farewell(struct sdp *sdp);
-/* For the supervisor, before the other layers: takes over from a dead member. */
-void sdp_reap(struct sdp *sdp, handle_t dead);
+/* For the supervisor, before the other layers: takes over from a dead member. False if it must
+ * wait. */
+bool sdp_reap(struct sdp *sdp, handle_t dead);
 
 /* One process's claim on a socket. It ends by itself when its member does. */
 struct sdp_hold {
@@ -89,7 +90,7 @@ void sdp_end_turn(struct sdp_socket *listener);
 /* Another hold on the same socket, for another member. These two need no member of their own. */
 int sdp_share(const struct fabric *fabric, struct sdp_hold hold, handle_t member,
               struct sdp_hold *copy);
-/* True if it was the last: sdp_abandon must follow. */
+/* True if it may have been the last: sdp_abandon must follow. */
 bool sdp_let_go(const struct fabric *fabric, struct sdp_hold hold);
 /* Closes a socket that nobody holds. What is queued is still sent. */
 void sdp_abandon(struct sdp *sdp, handle_t socket);

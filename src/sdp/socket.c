@@ -249,6 +249,7 @@ static void destroy(struct sdp_socket *socket)
 
 	/* Its next maker may be killed before it has cleared the record. */
 	socket->shared->listener.waiting = 0;
+	socket->shared->heir = 0;
 	buffers_free(socket);
 	block_free(sdp->fabric, waiting);
 	member_cancel_timer(sdp->member, &socket->timer);
@@ -277,11 +278,8 @@ void socket_leave_locked(struct sdp_socket *socket)
 		                              ? atomic_exchange(&record->wanted_by, 0)
 		                              : 0;
 
-		if (heir && heir != socket->sdp->member->handle &&
-		    member_alive(socket->sdp->fabric, heir)) {
-			custody_pass(socket, heir);
+		if (heir && heir != socket->sdp->member->handle && custody_pass(socket, heir))
 			socket_notify(socket->sdp, record);
-		}
 	}
 	if (socket->owned)
 		finish(socket);

@@ -160,9 +160,11 @@ struct socket_record {
 	struct record record;
 	_Atomic uint32_t holders;
 	_Atomic handle_t wanted_by;
+	_Atomic handle_t heir; /* unless that is its owner, it is half-way there */
 	uint32_t host;
 	bool is_listener;
 	_Atomic bool unaccepted; /* its one holder is a listener */
+	_Atomic bool miscounted; /* a holder was killed while it came or went */
 	/* These two are true when they are its handle, and so never from an earlier life. */
 	_Atomic handle_t handed_out; /* to a hold or a listener, by its maker */
 	_Atomic handle_t suspect;    /* the supervisor has found no holder so far */
@@ -313,14 +315,17 @@ void hold_discard(const struct fabric *fabric, struct hold_record *claim);
 int hold_first(struct sdp_socket *socket, int started, struct sdp_hold *hold);
 /* Ends a dead member's holds, and has every socket closed that nobody holds. */
 void holds_reap(struct sdp *sdp, handle_t dead);
+/* The second half of that, for the supervisor too. `dead` may be zero. */
+void holds_review(struct sdp *sdp, handle_t dead);
 
 /* custody.c */
 /* Returns once the socket has been ours, with no lock held. */
 int custody_claim(struct sdp_socket *socket);
 /* The rest want the member's lock. */
 bool custody_may_pass(const struct sdp_socket *socket);
-/* The socket is entered, and is left without further work. */
-void custody_pass(struct sdp_socket *socket, handle_t heir);
+/* The socket is entered, and is left without further work. False, with no change, if the heir is
+ * dead. */
+bool custody_pass(struct sdp_socket *socket, handle_t heir);
 /* Adopts it if need be, and attends to it. The record is this member's. */
 void custody_take_up(struct sdp *sdp, struct socket_record *record);
 void custody_take_up_all(struct sdp *sdp);

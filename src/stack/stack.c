@@ -197,7 +197,10 @@ bool stack_reap(struct stack *supervisor, handle_t dead)
 	if (!member)
 		return true;
 	member_lock(&supervisor->member);
-	sdp_reap(supervisor->sdp, dead);
+	if (!sdp_reap(supervisor->sdp, dead)) {
+		member_unlock(&supervisor->member);
+		return false;
+	}
 	const bool vacated = hca_reap(supervisor->hca, dead);
 
 	cm_reap(supervisor->cm, dead, fabric->hosts[member->host].powered_off);

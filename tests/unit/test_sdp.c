@@ -460,6 +460,97 @@ static void a_count_that_a_death_left_too_high_is_corrected(void **state UNUSED)
 	assert_int_equal(get(&ends[SERVER], 1), 0);
 }
 
+static struct end share(const struct end *end, const char *host)
+{
+	struct end sharer = { .stack = sim_join(sim, host) };
+
+	assert_int_equal(
+		sdp_share(&sim->fabric, end->hold, sharer.stack->member.handle, &sharer.hold), 0);
+	return sharer;
+}
+
+static void so_it_is_when_the_other_holder_closes_later(void **state UNUSED)
+{
+	connect_pair(ends);
+	const struct end doomed = share(&ends[CLIENT], "n1");
+	struct hold_record *claim = pool_find(&sim->fabric, POOL_SDP_HOLD, doomed.hold.hold);
+	struct end third = share(&ends[CLIENT], "n1");
+
+	claim->counted = false;
+	sim_kill(sim, doomed.stack);
+	attach(&third);
+	close_end(&third);
+	pass(ends, 10);
+	close_end(&ends[CLIENT]);
+	assert_int_equal(get(&ends[SERVER], 1), 0);
+}
+
+/* All of the client's socket but its record goes to a second holder. */
+static struct end pass_half_way(void)
+{
+	connect_pair(ends);
+	struct end heir = share(&ends[CLIENT], "n1");
+	struct socket_record *record = ends[CLIENT].socket->shared;
+
+	assert_int_equal(put(&ends[CLIENT], PATTERN), PATTERN);
+	custody_pass(ends[CLIENT].socket, heir.stack->member.handle);
+	assert_true(pool_transfer(&record->record, heir.stack->member.handle,
+	                          ends[CLIENT].stack->member.handle));
+	record->delicate = true;
+	attach(&heir);
+	return heir;
+}
+
+static void expect_all_and_the_end(void)
+{
+	size_t left = PATTERN;
+
+	for (ssize_t got; (got = get(&ends[SERVER], PATTERN)); left -= (size_t)got)
+		assert_in_range(got, 1, left);
+	assert_int_equal(left, 0);
+	close_end(&ends[SERVER]);
+	sim_advance(sim, 70 * SEC);
+	assert_int_equal(pool_live_count(&sim->fabric, POOL_QP), 0);
+	assert_int_equal(pool_live_count(&sim->fabric, POOL_CM_CONN), 0);
+}
+
+static void a_socket_outlives_an_owner_that_dies_handing_it_over(void **state UNUSED)
+{
+	struct end heir = pass_half_way();
+
+	sim_kill(sim, ends[CLIENT].stack);
+	close_end(&heir);
+	expect_all_and_the_end();
+}
+
+static void it_outlives_an_heir_that_dies_meanwhile(void **state UNUSED)
+{
+	const struct end heir = pass_half_way();
+	const handle_t dead = heir.stack->member.handle;
+	struct socket_record *record = heir.socket->shared;
+
+	assert_false(stack_reap(sim->supervisor, dead));
+	record->delicate = false;
+	assert_true(pool_transfer(&record->record, ends[CLIENT].stack->member.handle, dead));
+	sim_kill(sim, heir.stack);
+	close_end(&ends[CLIENT]);
+	expect_all_and_the_end();
+}
+
+static void a_dead_owner_s_fellow_holders_look_again(void **state UNUSED)
+{
+	struct end worker = share(&listener, "n2");
+
+	attach(&worker);
+	const uint32_t seen = sdp_changes(worker.socket);
+
+	/* The worker sleeps, and the owner has taken the bell but not yet woken it. */
+	worker.socket->shared->alarm.bell = 2;
+	sim_kill(sim, listener.stack);
+	assert_int_not_equal(worker.socket->shared->alarm.bell, 2);
+	assert_true(sdp_has_changed(worker.socket, seen));
+}
+
 /* One direction of a random exchange. */
 struct flow {
 	struct transfer sending, receiving;
@@ -558,6 +649,10 @@ int main(void)
 		TEST(a_socket_whose_maker_dies_before_holding_it_is_closed),
 		TEST(a_death_in_accept_ends_only_a_connection_that_was_taken),
 		TEST(a_count_that_a_death_left_too_high_is_corrected),
+		TEST(so_it_is_when_the_other_holder_closes_later),
+		TEST(a_socket_outlives_an_owner_that_dies_handing_it_over),
+		TEST(it_outlives_an_heir_that_dies_meanwhile),
+		TEST(a_dead_owner_s_fellow_holders_look_again),
 		TEST(every_mode_keeps_the_stream_intact),
 	};
 
