@@ -158,7 +158,10 @@ static void describe(struct qp *owner, struct qp_record *qp, const struct qp_set
 	qp->cookie = owner;
 	owner->receives_posted = qp->receives_polled;
 	qp->requester.posted = qp->requester.sending = qp->requester.completed = qp->sends_polled;
-	responder_start(&qp->responders[0], qp->receives_polled);
+	/* Polling does not count a target's receives, and its number may come round again. */
+	responder_start(&qp->responders[0], qp->xrc == IBV_QPT_XRC_RECV
+	                                            ? (uint32_t)mix64(record_handle(&qp->record))
+	                                            : qp->receives_polled);
 }
 
 static bool make_record(struct qp *owner, const struct qp_setup *setup)

@@ -51,13 +51,9 @@ static void close_holder(struct holder *holder)
 	assert_int_equal(xrcd_close(hca, &holder->xrcd), 0);
 }
 
-static void open_rig(struct rig *rig, void **state)
+static void make_target(struct rig *rig)
 {
-	*rig = (struct rig){ .pair = *state };
 	struct end *a = &rig->pair->a, *first = &rig->holders[0].end;
-
-	for (size_t i = 0; i < HOLDERS; i++)
-		open_holder(rig->pair, &rig->holders[i], DOMAIN);
 	struct qp_setup target = { .type = IBV_QPT_XRC_RECV,
 		                   .xrcd = &rig->holders[0].xrcd,
 		                   .sink = &first->sink };
@@ -67,6 +63,14 @@ static void open_rig(struct rig *rig, void **state)
 	end_make_qp(a, IBV_QPT_XRC_SEND, NULL);
 	end_connect(rig->pair, a, first);
 	end_connect(rig->pair, first, a);
+}
+
+static void open_rig(struct rig *rig, void **state)
+{
+	*rig = (struct rig){ .pair = *state };
+	for (size_t i = 0; i < HOLDERS; i++)
+		open_holder(rig->pair, &rig->holders[i], DOMAIN);
+	make_target(rig);
 }
 
 static void close_rig(struct rig *rig)
@@ -300,6 +304,23 @@ static void a_receive_that_a_killed_sender_completed_is_not_flushed(void **state
 	close_rig(&rig);
 }
 
+static void a_target_with_a_used_number_is_not_taken_for_a_repeat(void **state)
+{
+	struct rig rig;
+
+	open_rig(&rig, state);
+	const uint32_t number = rig.target;
+
+	expect_delivery(&rig, &rig.holders[1]);
+	assert_int_equal(qp_destroy(rig.holders[0].end.qp), 0);
+	rig.pair->sim->fabric.nodes[rig.holders[0].end.pd.node]
+		.next_qpn--; /* as after a full turn */
+	make_target(&rig);
+	assert_int_equal(rig.target, number);
+	expect_delivery(&rig, &rig.holders[1]);
+	close_rig(&rig);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -310,6 +331,7 @@ int main(void)
 		PAIR_TEST(a_target_lasts_as_long_as_any_hold),
 		PAIR_TEST(a_target_outlives_its_killed_maker),
 		PAIR_TEST(a_receive_that_a_killed_sender_completed_is_not_flushed),
+		PAIR_TEST_IN(a_target_with_a_used_number_is_not_taken_for_a_repeat, MODE_WHOLE, ""),
 		PAIR_TEST(an_overrun_cq_fails_its_srq),
 		PAIR_TEST_IN(domains_open_as_files_do, MODE_WHOLE, ""),
 	};
