@@ -58,11 +58,11 @@ static void refresh(struct tree *tree, const struct view *view)
 	struct host *host = &view->fabric.hosts[view->host];
 	uint32_t epoch;
 
-	tree_remove_abandoned_drafts(tree);
 	do {
 		epoch = view->fabric.root->config_epoch;
 		sysfs_write_state(tree, view);
 	} while (!tree->error && epoch != view->fabric.root->config_epoch);
+	tree_sweep_store(tree);
 	if (!tree->error)
 		host->sysfs_epoch = epoch;
 }

@@ -51,16 +51,24 @@ static struct name draft_name(void)
 static bool is_abandoned_draft(const char *name)
 {
 	char *rest;
-
-	if (strncmp(name, DRAFT_STEM, strlen(DRAFT_STEM)) != 0)
-		return false;
 	const long writer = strtol(name + strlen(DRAFT_STEM), &rest, 10);
 
 	return *rest && strtoull(rest + 1, NULL, 16) + SEC < clock_now() &&
 	       sys(kill, writer, 0) == -ESRCH;
 }
 
-void tree_remove_abandoned_drafts(const struct tree *tree)
+/* A writer that finds its text gone stores it again. */
+static bool is_litter(const struct tree *tree, const char *name)
+{
+	struct stat status;
+
+	if (strncmp(name, DRAFT_STEM, strlen(DRAFT_STEM)) == 0)
+		return is_abandoned_draft(name);
+	return sys(newfstatat, tree->store, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       S_ISREG(status.st_mode) && status.st_nlink == 1;
+}
+
+void tree_sweep_store(const struct tree *tree)
 {
 	struct dirent64 entries[8];
 
@@ -69,7 +77,7 @@ void tree_remove_abandoned_drafts(const struct tree *tree)
 			const struct dirent64 *entry =
 				(const struct dirent64 *)((char *)entries + at);
 
-			if (is_abandoned_draft(entry->d_name))
+			if (is_litter(tree, entry->d_name))
 				sys(unlinkat, tree->store, entry->d_name, 0);
 			at += entry->d_reclen;
 		}

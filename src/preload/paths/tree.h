@@ -32,4 +32,4 @@ void tree_count(struct tree *tree, const char *name, uint64_t count);
 PRINTF(3, 4) void tree_link(struct tree *tree, const char *name, const char *format, ...);
 
 /* A writer that is killed leaves its file in the store. */
-void tree_remove_abandoned_drafts(const struct tree *tree);
+void tree_sweep_store(const struct tree *tree);
