@@ -166,14 +166,23 @@ class SendersIntoASharedQueue(DeathTest):
         self.check("limit")
 
 
-class KilledWriterOfSysfs(DeathTest):
-    def test_its_draft_is_removed_and_a_live_ones_is_not(self) -> None:
+class LitterOfSysfs(DeathTest):
+    def test_a_killed_writers_draft_is_removed_and_a_live_ones_is_not(self) -> None:
         dead = self.fabric.run_on("n1", "ls", "/sys/class/infiniband/").pid
         store = self.fabric.softband_dir / "default/sysfs"
         drafts = [self.fabric.write(store / f"draft-{pid}-1", "") for pid in (dead, os.getpid())]
         self.fabric.set("n1", "port.mtu=1024")
         self.fabric.run_on("n1", "ls", "/sys/class/infiniband/")
         self.assertEqual([draft.exists() for draft in drafts], [False, True])
+
+    def test_a_value_that_is_no_longer_shown_is_removed(self) -> None:
+        store = self.fabric.softband_dir / "default/sysfs"
+        shown = []
+        for mtu in (512, 1024):
+            self.fabric.set("n1", f"port.mtu={mtu}")
+            shown += [self.fabric.run_on("n1", "cat", "/sys/class/net/ib0/mtu").stdout]
+        stored = [file.read_text() for file in store.iterdir() if file.is_file()]
+        self.assertEqual([text in stored for text in shown], [False, True])
 
 
 class KilledWhileCapturing(Killed):

@@ -31,5 +31,5 @@ PRINTF(3, 4) void tree_text(struct tree *tree, const char *name, const char *for
 void tree_count(struct tree *tree, const char *name, uint64_t count);
 PRINTF(3, 4) void tree_link(struct tree *tree, const char *name, const char *format, ...);
 
-/* A writer that is killed leaves its file in the store. */
+/* Removes the drafts of killed writers, and the texts that no file shows any more. */
 void tree_sweep_store(const struct tree *tree);
