@@ -30,12 +30,15 @@ static struct rdma_cm_id *create_id(struct rdma_event_channel *events)
 	return id;
 }
 
-/* Gives the ID a QP with its own CQs, and a region as its context. */
+/* Gives the ID a QP and CQs, and a region as its context. NULL if the peer has withdrawn. */
 static struct ibv_mr *equip(struct rdma_cm_id *id)
 {
 	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
 
-	CHECK(!rdma_create_qp(id, NULL, &attr));
+	if (rdma_create_qp(id, NULL, &attr)) {
+		CHECK_EQ(errno, EINVAL);
+		return NULL;
+	}
 	CHECK(id->context = ibv_reg_mr(id->pd, buffer, SIZE, ACCESS_ALL));
 	return id->context;
 }
@@ -63,6 +66,11 @@ static struct rdma_cm_event next_event(struct rdma_event_channel *events, struct
 static void accept_or_destroy(struct rdma_cm_id *id)
 {
 	struct ibv_mr *mr = equip(id);
+
+	if (!mr) {
+		CHECK(!rdma_destroy_id(id));
+		return;
+	}
 	const struct remote ours = { (uintptr_t)buffer, mr->rkey };
 	struct rdma_conn_param param = { &ours, sizeof(ours), 1, 1, .rnr_retry_count = 7 };
 
@@ -123,7 +131,7 @@ static void live_once(struct rdma_cm_id *id, struct sockaddr *address)
 	expect(id, RDMA_CM_EVENT_ROUTE_RESOLVED, NULL);
 	struct ibv_mr *mr = equip(id);
 
-	CHECK(!rdma_connect(id, &param));
+	CHECK(mr && !rdma_connect(id, &param));
 	expect(id, RDMA_CM_EVENT_ESTABLISHED, &peer);
 	complete(id, rdma_post_send(id, NULL, buffer, 8, mr, flags));
 	complete(id, rdma_post_write(id, NULL, buffer, SIZE, mr, flags, peer.address, peer.rkey));
