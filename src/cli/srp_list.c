@@ -18,20 +18,23 @@ struct listing {
 	unsigned count;
 };
 
-static bool is_reachable(const struct listing *listing, uint32_t port)
+/* The key with which the asker reaches the port, or zero if it cannot. */
+static uint16_t pkey_to(const struct listing *listing, uint32_t port)
 {
 	struct path path;
 
 	host_for_each_port(source, listing->fabric, listing->asker)
-		if (path_to_port(listing->fabric, source, port, &path) == 0)
-			return true;
-	return false;
+		if (path_to_port(listing->fabric, source, port, &path) == 0 &&
+		    path_choose_partition(listing->fabric, source, port, 0, &path) == 0)
+			return path.pkey;
+	return 0;
 }
 
-static void show(struct listing *listing, uint32_t port, const struct io_controller *controller)
+static void show(struct listing *listing, uint32_t port, uint16_t pkey,
+                 const struct io_controller *controller)
 {
 	const struct srp_address_text target =
-		srp_address_of(listing->fabric, port, controller->service_id);
+		srp_address_of(listing->fabric, port, controller->service_id, pkey);
 	const char *host = port_host(listing->fabric, port)->name;
 	const uint16_t number = (uint16_t)controller->service_id;
 
@@ -58,11 +61,11 @@ static void show_host(struct listing *listing, uint32_t host)
 	if (!io_unit_occupancy(fabric, host))
 		return;
 	host_for_each_port(port, fabric, &fabric->hosts[host]) {
-		if (!is_reachable(listing, port))
-			continue;
-		for (unsigned slot = 1; slot <= IO_UNIT_SLOTS; slot++)
+		const uint16_t pkey = pkey_to(listing, port);
+
+		for (unsigned slot = 1; pkey && slot <= IO_UNIT_SLOTS; slot++)
 			if (io_unit_slot(fabric, host, slot, &controller))
-				show(listing, port, &controller);
+				show(listing, port, pkey, &controller);
 	}
 }
 

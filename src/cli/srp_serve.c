@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/srp.h"
 #include "fabric/folder.h"
+#include "fabric/pkeys.h"
 #include "srp/address.h"
 #include "srp/disk_file.h"
 #include "srp/target.h"
@@ -180,17 +181,46 @@ static int open_target(struct error *err)
 	return result;
 }
 
+/* Whether this is the first of the port's keys that joins it to some other host's port. */
+static bool is_first_for_a_peer(const struct fabric *fabric, uint32_t port, uint16_t pkey)
+{
+	for (uint32_t peer = 0; pkey && peer < fabric->root->port_count; peer++)
+		if (fabric->ports[peer].address &&
+		    port_host(fabric, peer) != port_host(fabric, port) &&
+		    ports_common_pkey(&fabric->ports[port], &fabric->ports[peer]) == pkey)
+			return true;
+	return false;
+}
+
+/* Every host that shares a partition with the port can log in with one of these strings. */
+static void print_add_targets(const struct fabric *fabric, uint32_t index)
+{
+	const uint64_t service_id = cma_service_id(CMA_SPACE_IB, server.plan.number);
+	const struct port *port = &fabric->ports[index];
+	bool printed = false;
+
+	for (size_t i = 0; i < PKEY_TABLE_SIZE; i++) {
+		if (is_first_for_a_peer(fabric, index, port->pkeys[i])) {
+			puts(srp_address_of(fabric, index, service_id, port->pkeys[i]).text);
+			printed = true;
+		}
+	}
+	if (!printed)
+		puts(srp_address_of(fabric, index, service_id,
+		                    ports_common_pkey(port, port) ?: PKEY_DEFAULT_PARTITION)
+		             .text);
+}
+
 static void announce(void)
 {
 	const struct fabric *fabric = &server.stack.fabric;
 	const struct host *host = &fabric->hosts[server.stack.member.host];
-	const uint64_t service_id = cma_service_id(CMA_SPACE_IB, server.plan.number);
 	const uint32_t count = server.plan.units.count;
 
 	printf("Serving %u LUN%s on %s:%u\n", count, count == 1 ? "" : "s", host->name,
 	       server.plan.number);
 	if (host->main_port != NO_INDEX)
-		puts(srp_address_of(fabric, host->main_port, service_id).text);
+		print_add_targets(fabric, host->main_port);
 	fflush(stdout);
 	clearerr(stdout);
 }

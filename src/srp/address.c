@@ -4,6 +4,7 @@
 #include "fabric/ethernet.h"
 #include "fabric/io_unit.h"
 #include "fabric/settings.h"
+#include "wire/pkey.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -263,10 +264,14 @@ static int discover(const struct fabric *fabric, uint32_t host, struct srp_addre
 		            "%s has several SRP targets; name one from `softband srp list`, as in "
 		            "%s:%u",
 		            name, name, (uint16_t)controller.service_id);
-	return srp_address_read(
-		fabric,
-		srp_address_of(fabric, fabric->hosts[host].main_port, controller.service_id).text,
-		address, err);
+	const struct srp_address_text target = srp_address_of(fabric, fabric->hosts[host].main_port,
+	                                                      controller.service_id, DEFAULT_PKEY);
+	const int result = srp_address_read(fabric, target.text, address, err);
+
+	/* With zero, the route takes the first partition in which the two ports can talk. */
+	if (address->destination.family == AF_IB)
+		address->destination.ib.sib_pkey = 0;
+	return result;
 }
 
 int srp_address_read(const struct fabric *fabric, const char *text, struct srp_address *address,
@@ -288,7 +293,7 @@ int srp_address_read(const struct fabric *fabric, const char *text, struct srp_a
 }
 
 struct srp_address_text srp_address_of(const struct fabric *fabric, uint32_t port,
-                                       uint64_t service_id)
+                                       uint64_t service_id, uint16_t pkey)
 {
 	const struct gid gid = port_gid(&fabric->ports[port]);
 	struct srp_address_text out = { "" };
@@ -306,7 +311,7 @@ struct srp_address_text srp_address_of(const struct fabric *fabric, uint32_t por
 	text_append(out.text, sizeof(out.text), ",dgid=");
 	for (size_t i = 0; i < sizeof(gid.raw); i++)
 		text_append(out.text, sizeof(out.text), "%02x", gid.raw[i]);
-	text_append(out.text, sizeof(out.text), ",pkey=%04x,service_id=%016" PRIx64, DEFAULT_PKEY,
-	            service_id);
+	text_append(out.text, sizeof(out.text), ",pkey=%04x,service_id=%016" PRIx64,
+	            pkey | PKEY_FULL, service_id);
 	return out;
 }

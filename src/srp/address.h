@@ -25,10 +25,12 @@ struct srp_address_text {
 	char text[192];
 };
 
-/* The add_target string for the controller with this service ID, through one of its host's ports.
+/*
+ * The add_target string for the controller with this service ID, through one of its host's ports
+ * and in the partition of `pkey`.
  */
 struct srp_address_text srp_address_of(const struct fabric *fabric, uint32_t port,
-                                       uint64_t service_id);
+                                       uint64_t service_id, uint16_t pkey);
 
 /* Exactly 16 hex digits for each of `count` numbers, perhaps after 0x or with colons among them. */
 bool srp_read_id(const char *text, size_t count, uint64_t *numbers);

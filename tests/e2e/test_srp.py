@@ -199,6 +199,26 @@ class Discovery(SrpTest):
         self.check()
 
 
+class Partitions(SrpTest):
+    def test_every_string_that_is_printed_logs_in(self) -> None:
+        site = """Default=0x7fff: ALL=limited; unused=0x70: n2=full;
+            a=0x80: n1=full, n2=full; b=0x81: n1, n2=full, n3;"""
+        self.fabric.up("--partitions", self.fabric.write("site", site))
+        target = self.serve()
+        printed = target.stdout.splitlines()[1:]
+        self.assertEqual(re.findall(r"pkey=(\w+)", target.stdout), ["8080", "8081"])
+        for host, string in zip(("n1", "n3"), printed):
+            listed = json.loads(self.fabric.softband("srp", "list", "--host", host, "--json").stdout)
+            self.assertEqual([entry["add_target"] for entry in listed], [string])
+            for name in (string, "n2"):
+                server = self.attach("--host", host, name)
+                self.assert_reads(self.content)
+                self.detach(server)
+        outsider = self.fabric.softband("srp", "list", "--host", "n4")
+        self.assertEqual(outsider.stdout, "")
+        self.assertIn("n4 reaches no SRP target", outsider.stderr)
+
+
 class Rejects(SrpTest):
     def test_a_login_survives_a_veto_and_both_redirects(self) -> None:
         require("tshark")

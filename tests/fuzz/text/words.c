@@ -164,7 +164,7 @@ void read_srp_address(struct sim *sim, struct input text)
 	if (port == NO_INDEX || !fabric->ports[port].address || !number)
 		return;
 	const struct srp_address_text printed =
-		srp_address_of(fabric, port, cma_service_id(CMA_SPACE_TCP, number));
+		srp_address_of(fabric, port, cma_service_id(CMA_SPACE_TCP, number), 0xffff);
 
 	assert_int_equal(srp_address_read(fabric, printed.text, &again, NULL), 0);
 	assert_int_equal(cma_address_port(fabric, &again.destination), port);
