@@ -8,6 +8,7 @@
 #include "base/sys.h"
 #include "cli/ipoib/netif.h"
 #include "cli/ipoib/protocol.h"
+#include "cli/ipoib/sockets.h"
 #include "fabric/address.h"
 #include "fabric/journal.h"
 #include "fabric/pkeys.h"
@@ -321,7 +322,7 @@ static int start(struct driver *driver, int folder, const char *host, struct err
 	return make_tables(driver, err) ?: reconsider(driver, err);
 }
 
-int driver_run(int folder, const char *host, int keeper)
+int driver_run(int folder, const char *host, int keeper, bool restarted)
 {
 	static struct driver driver = { .watcher.tell = hear_news, .answer_by = NEVER };
 	struct keeper_message failure = { .verb = KEEPER_FAILED };
@@ -332,8 +333,17 @@ int driver_run(int folder, const char *host, int keeper)
 		keeper_send(keeper, &failure, NULL);
 		return EXIT_FAILURE;
 	}
+	const struct member *member = &driver.stack.member;
+
+	/* The addresses and routes that programs had added went with the last driver's devices. */
+	if (restarted)
+		sockets_abort_unroutable(member->fabric, member->host, "its driver was killed");
 	while (!driver.ending)
 		take_turn(&driver);
 	stack_farewell(&driver.stack);
+	list_for_each(const struct netif, netif, &driver.netifs, link)
+		sys_close(netif->tun);
+	sockets_abort_unroutable(member->fabric, member->host,
+	                         "the fabric or its IPoIB daemon has ended");
 	return EXIT_SUCCESS;
 }

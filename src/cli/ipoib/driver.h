@@ -1,9 +1,9 @@
 #pragma once
 
-#include <stdint.h>
+#include <stdbool.h>
 
 /*
  * A host's driver, in its network namespace, until the fabric or `keeper`, a socket, ends.
- * Returns the exit status.
+ * `restarted` if the namespace has had another. Returns the exit status.
  */
-int driver_run(int folder, const char *host, int keeper);
+int driver_run(int folder, const char *host, int keeper, bool restarted);

@@ -10,6 +10,7 @@
 #include "cli/daemon.h"
 #include "cli/ipoib/driver.h"
 #include "cli/ipoib/namespace.h"
+#include "cli/ipoib/sockets.h"
 #include "fabric/journal.h"
 
 #include <dirent.h>
@@ -81,7 +82,8 @@ static _Noreturn void become_driver(const struct keeper *keeper, uint32_t host, 
 	closefrom(SOCKET + 1);
 	program_invocation_short_name = strdup("ipoib");
 	prctl(PR_SET_NAME, "softband-ipoib");
-	_exit(driver_run(FOLDER, keeper->fabric.hosts[host].name, SOCKET));
+	_exit(driver_run(FOLDER, keeper->fabric.hosts[host].name, SOCKET,
+	                 keeper->guests[host].started_at));
 }
 
 static int enter_network(struct guest *guest, struct error *err)
@@ -165,6 +167,13 @@ static void rouse(struct keeper *keeper, uint32_t host, bool ask)
 			keeper_send(driver_sockets(keeper)[i].fd, &message, NULL);
 }
 
+/* A driver that ends in good order does this itself. */
+static void abort_sockets(const struct keeper *keeper, uint32_t host, const char *cause)
+{
+	if (setns(keeper->guests[host].network, CLONE_NEWNET) == 0)
+		sockets_abort_unroutable(&keeper->fabric, host, cause);
+}
+
 static void bury_driver(struct keeper *keeper, uint32_t slot)
 {
 	const uint32_t host = keeper->driver_hosts[slot];
@@ -186,8 +195,11 @@ static void bury_driver(struct keeper *keeper, uint32_t slot)
 		*guest = (struct guest){ 0 };
 	} else if (WIFSIGNALED(status) && guest->quick_deaths < QUICK_DEATHS_MAX) {
 		rouse(keeper, host, true);
-		return;
+		if (guest->driver)
+			return;
 	}
+	if (status && guest->network)
+		abort_sockets(keeper, host, "its driver has failed and cannot start again");
 	answer(keeper, host, &failure);
 }
 
@@ -316,12 +328,16 @@ static void end_drivers(const struct keeper *keeper)
 	for (uint32_t slot = 0; slot < keeper->driver_count; slot++)
 		shutdown(driver_sockets(keeper)[slot].fd, SHUT_WR);
 	for (uint32_t slot = 0; slot < keeper->driver_count; slot++) {
-		const pid_t pid = keeper->guests[keeper->driver_hosts[slot]].driver;
+		const uint32_t host = keeper->driver_hosts[slot];
+		const pid_t pid = keeper->guests[host].driver;
 		const nsec_t now = clock_now();
+		int status = 0;
 
 		if (control_await(driver_sockets(keeper)[slot].fd, 0, MAX(deadline, now) - now))
 			kill(pid, SIGKILL);
-		waitpid(pid, NULL, 0);
+		waitpid(pid, &status, 0);
+		if (status)
+			abort_sockets(keeper, host, "the fabric has ended");
 	}
 }
 
