@@ -15,6 +15,7 @@
 #include "cli/daemon.h"
 #include "cli/interface.h"
 #include "fabric/source.h"
+#include "fabric/trim.h"
 #include "hca/hca.h"
 #include "link/lanes.h"
 #include "stack/stack.h"
@@ -29,9 +30,13 @@
 
 #define LINGER (100 * MSEC)
 #define RETRY_PAUSE (10 * MSEC)
+/* Programs that follow each other closely reuse a little memory, which saves them time. */
+#define TRIM_DELAY (200 * MSEC)
 
 enum {
-	EVENT_BATCH = 64
+	EVENT_BATCH = 64,
+	TRIM_LATER_BYTES = 256 << 10,
+	TRIM_NOW_BYTES = 8 << 20,
 };
 
 struct supervisor;
@@ -57,7 +62,9 @@ struct supervisor {
 	struct source network, interface; /* these and the next, on a networked fabric */
 	struct lanes lanes;
 	struct list clients, departed;
-	nsec_t idle_check_at, retry_at;
+	uint32_t members;    /* admitted and not yet reaped */
+	uint64_t idle_bytes; /* the segment's size at the start */
+	nsec_t idle_check_at, retry_at, trim_at;
 	bool ending;
 	bool locked; /* it holds the folder's lock, and so clears the folder */
 };
@@ -113,11 +120,43 @@ static void end_if_idle(struct supervisor *supervisor)
 		folder_unlock(supervisor->folder.fd);
 }
 
+/* Call whenever records may have been freed: the supervisor ends what the dead leave behind. */
+static void trim_if_alone(struct supervisor *supervisor)
+{
+	struct stack *stack = &supervisor->stack;
+	const uint64_t used = supervisor->members ? 0 : segment_bytes_used(&stack->fabric.segment);
+	const nsec_t now = clock_now();
+
+	if (used < supervisor->idle_bytes + TRIM_LATER_BYTES) {
+		supervisor->trim_at = NEVER;
+	} else if (now < supervisor->trim_at) {
+		supervisor->trim_at = MIN(supervisor->trim_at, now + TRIM_DELAY);
+	} else {
+		trim_idle(&stack->fabric, stack->member.handle);
+		supervisor->trim_at = NEVER;
+	}
+}
+
+static void trim_after_reaping(struct supervisor *supervisor)
+{
+	struct stack *stack = &supervisor->stack;
+
+	if (!supervisor->members &&
+	    segment_bytes_used(&stack->fabric.segment) > supervisor->idle_bytes + TRIM_NOW_BYTES)
+		trim_idle(&stack->fabric, stack->member.handle);
+	else
+		trim_after_member(&stack->fabric, stack->member.handle);
+}
+
 static void reap(struct supervisor *supervisor, struct client *client)
 {
 	if (client->member && !stack_reap(&supervisor->stack, client->member)) {
 		retry_soon(supervisor);
 		return;
+	}
+	if (client->member) {
+		supervisor->members--;
+		trim_after_reaping(supervisor);
 	}
 	list_remove(&client->link);
 	free(client);
@@ -140,8 +179,10 @@ static uint32_t answer(struct supervisor *supervisor, struct client *client,
 
 	switch (request.verb) {
 	case CONTROL_JOIN:
-		if (!client->member && request.value < fabric->root->host_count)
+		if (!client->member && request.value < fabric->root->host_count) {
 			client->member = member_admit(fabric, request.value);
+			supervisor->members += client->member != 0;
+		}
 		return client->member;
 	case CONTROL_END_IF_IDLE:
 		return supervisor->ending = is_idle(supervisor);
@@ -218,7 +259,8 @@ static void retry(struct supervisor *supervisor)
 
 static int nap_milliseconds(struct supervisor *supervisor)
 {
-	const nsec_t due = MIN(supervisor->idle_check_at, supervisor->retry_at);
+	const nsec_t due =
+		MIN(MIN(supervisor->idle_check_at, supervisor->retry_at), supervisor->trim_at);
 	nsec_t nap = member_idle(&supervisor->stack.member);
 
 	if (due != NEVER) {
@@ -249,6 +291,7 @@ static void take_turn(struct supervisor *supervisor)
 		retry(supervisor);
 	if (now >= supervisor->idle_check_at && !supervisor->ending)
 		end_if_idle(supervisor);
+	trim_if_alone(supervisor);
 }
 
 static int open_signals(void)
@@ -347,7 +390,9 @@ static int start(struct supervisor *supervisor, struct error *err)
 /* Its sockets close only as it exits, which is what `down` and the programs are waiting for. */
 int cmd_supervise(int argc, char **argv)
 {
-	struct supervisor supervisor = { .idle_check_at = NEVER, .retry_at = NEVER };
+	struct supervisor supervisor = { .idle_check_at = NEVER,
+		                         .retry_at = NEVER,
+		                         .trim_at = NEVER };
 	struct error err;
 
 	if (argc != 2 || strcmp(argv[1], folder_fabric_name()) != 0)
@@ -358,6 +403,7 @@ int cmd_supervise(int argc, char **argv)
 		fprintf(stderr, "%s\n", err.text);
 		return EXIT_FAILURE;
 	}
+	supervisor.idle_bytes = segment_bytes_used(&supervisor.stack.fabric.segment);
 	daemon_announce_ready();
 	check_idle_in(&supervisor, LINGER);
 	while (!supervisor.ending)

@@ -9,3 +9,8 @@ offset_t block_allocate_unzeroed(const struct fabric *fabric, uint64_t size, han
 void block_free(const struct fabric *fabric, offset_t block);
 bool block_transfer(const struct fabric *fabric, offset_t block, handle_t from, handle_t to);
 void blocks_free_owned(const struct fabric *fabric, handle_t owner);
+
+/* About how much memory the free blocks have. */
+uint64_t blocks_spare_bytes(const struct fabric *fabric);
+/* Gives that back. It is safe at any time, since `owner` claims the blocks meanwhile. */
+void blocks_trim(const struct fabric *fabric, handle_t owner);

@@ -111,7 +111,15 @@ void *fabric_provide(const struct fabric *fabric, _Atomic offset_t *slot, size_t
 
 void *fabric_area(const struct fabric *fabric, enum area_id area, size_t size)
 {
-	return fabric_provide(fabric, &fabric->root->areas[area], size);
+	struct fabric_root *root = fabric->root;
+
+	if (!root->area_bytes[area]) {
+		if (root->areas[area] ? room_commit(fabric, root->areas[area], size) < 0
+		                      : !fabric_provide(fabric, &root->areas[area], size))
+			return NULL;
+		root->area_bytes[area] = size;
+	}
+	return segment_at(&fabric->segment, root->areas[area]);
 }
 
 static void advance(_Atomic uint32_t *epoch)

@@ -1,7 +1,7 @@
 /*
- * A member's inbox is a ring that belongs to its record for good, so that a late writer never
- * meets freed memory. InfiniBand links lose nothing for want of room, and neither does this: the
- * sender keeps what does not fit, in a queue for each receiver.
+ * A member's inbox is a ring that stays with its record while any program is left, so that a late
+ * writer never meets freed memory. InfiniBand links lose nothing for want of room, and neither does
+ * this: the sender keeps what does not fit, in a queue for each receiver.
  */
 #include "fabric/inbox.h"
 
@@ -45,15 +45,34 @@ struct outbox {
 	nsec_t pause;
 };
 
+#define INBOX_BYTES (INBOX_SLOTS * sizeof(struct letter))
+
 bool inbox_provide(const struct fabric *fabric, struct member_record *record)
 {
 	if (record->inbox.slots)
 		return true;
-	const offset_t slots = room_allocate(fabric, INBOX_SLOTS * sizeof(struct letter));
+	const uint32_t index = handle_index(record_handle(&record->record));
+	const unsigned chunk = pool_chunk_of(index);
+	const offset_t at = segment_reserve_once(
+		&fabric->segment, &fabric->root->inbox_chunks[chunk], INBOX_BYTES << chunk);
+	const offset_t slots = at + (index - pool_chunk_start(chunk)) * INBOX_BYTES;
 
-	if (slots)
-		ring_init(&record->inbox, slots, INBOX_SLOTS, sizeof(struct letter));
-	return slots != 0;
+	if (!at || room_commit(fabric, slots, INBOX_BYTES))
+		return false;
+	ring_init(&record->inbox, slots, INBOX_SLOTS, sizeof(struct letter));
+	return true;
+}
+
+void inboxes_free_unused(const struct fabric *fabric)
+{
+	for (uint32_t index = 0; index < pool_size(fabric, POOL_MEMBER); index++) {
+		struct member_record *record = pool_at(fabric, POOL_MEMBER, index);
+
+		if (record_owner(&record->record) || !record->inbox.slots)
+			continue;
+		segment_decommit(&fabric->segment, record->inbox.slots, INBOX_BYTES);
+		record->inbox.slots = 0;
+	}
 }
 
 bool inbox_drain(struct member *member)

@@ -5,6 +5,8 @@
 
 /* Gives a record its ring the first time that it is used. */
 bool inbox_provide(const struct fabric *fabric, struct member_record *record);
+/* Frees the rings of past members. No member but the caller may exist. */
+void inboxes_free_unused(const struct fabric *fabric);
 
 static inline bool inbox_has_mail(const struct member *member)
 {

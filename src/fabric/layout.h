@@ -189,6 +189,7 @@ struct pool_share {
 
 struct pool {
 	CACHE_ALIGNED _Atomic uint32_t count;
+	_Atomic uint32_t first_handle; /* a new record's generation follows this one's */
 	_Atomic uint64_t stride;
 	_Atomic offset_t chunks[POOL_CHUNKS];
 	CACHE_ALIGNED _Atomic uint32_t cursor;
@@ -229,6 +230,9 @@ struct fabric_root {
 	/* Moves with that, and when faults or the capture change. Neither is ever zero. */
 	_Atomic uint32_t link_epoch;
 	_Atomic offset_t areas[AREA_COUNT];
+	_Atomic uint64_t area_bytes[AREA_COUNT]; /* zero while an area has no memory */
 	struct pool pools[POOL_COUNT];
+	/* What the records of some pools stand for, in chunks of the same shape as theirs. */
+	_Atomic offset_t block_chunks[BLOCK_CLASSES][POOL_CHUNKS], inbox_chunks[POOL_CHUNKS];
 	uint16_t scramble[SCRAMBLE_ROUNDS][SCRAMBLE_HALF]; /* see fabric/scramble.h */
 };

@@ -3,10 +3,11 @@
 #include "base/race.h"
 #include "fabric/room.h"
 
+#include <unistd.h>
+
 enum {
 	/* A smaller pool is searched from its start, which keeps the same few records warm. */
 	SMALL_POOL = 64,
-	GROWTH_BYTES = 16384,
 };
 
 static uint64_t tag_of(handle_t owner, handle_t handle)
@@ -57,32 +58,36 @@ static struct record *try_claim(const struct fabric *fabric, enum pool_id id, ui
 	struct record *record = pool_at(fabric, id, index);
 	uint64_t tag = record->tag;
 
-	if (tag >> 32 ||
-	    !atomic_compare_exchange_strong(&record->tag, &tag,
-	                                    tag_of(owner, next_generation((handle_t)tag, index))))
+	if (tag >> 32)
+		return NULL;
+	const handle_t handle = next_generation(tag ? (handle_t)tag : pool->first_handle, index);
+
+	if (!atomic_compare_exchange_strong(&record->tag, &tag, tag_of(owner, handle)))
 		return NULL;
 	share_of(pool, owner)->claimed++;
 	follow_past_visits(fabric);
 	return record;
 }
 
-/* Adds records after the first `count`, unless someone else just has. */
-static bool grow(const struct fabric *fabric, struct pool *pool, uint32_t count, uint64_t committed)
+void *pool_claim_at(const struct fabric *fabric, enum pool_id id, uint32_t index, handle_t owner)
 {
-	const unsigned chunk = 31 - (unsigned)__builtin_clz(count + 1);
-	const uint32_t used = count + 1 - (1U << chunk);
+	return index < pool_size(fabric, id) ? try_claim(fabric, id, index, owner) : NULL;
+}
+
+/* Adds records after the first `count`, unless someone else just has. */
+static bool grow(const struct fabric *fabric, struct pool *pool, uint32_t count)
+{
+	const unsigned chunk = pool_chunk_of(count);
+	const uint32_t used = count - pool_chunk_start(chunk);
 	const uint64_t stride = pool->stride;
-	const uint64_t wanted = committed < stride ? 1 : MAX(GROWTH_BYTES / stride, 1);
-	const uint32_t more = (uint32_t)MIN(wanted, (1U << chunk) - used);
-	offset_t none = 0;
+	const uint32_t more = (uint32_t)MIN(MAX(POOL_GROWTH / stride, 1), (1U << chunk) - used);
 
 	if (count + more >= POOL_CAPACITY)
 		return false;
-	if (!pool->chunks[chunk])
-		atomic_compare_exchange_strong(&pool->chunks[chunk], &none,
-		                               segment_reserve(&fabric->segment, stride << chunk));
-	if (!pool->chunks[chunk] || room_commit(fabric, pool->chunks[chunk] + used * stride,
-	                                        (more - 1) * stride + committed))
+	const offset_t at =
+		segment_reserve_once(&fabric->segment, &pool->chunks[chunk], stride << chunk);
+
+	if (!at || room_commit(fabric, at + used * stride, more * stride))
 		return false;
 	atomic_compare_exchange_strong(&pool->count, &count, count + more);
 	return true;
@@ -119,8 +124,17 @@ static struct record *reclaim(const struct fabric *fabric, enum pool_id id, hand
 	return NULL;
 }
 
-void *pool_claim_sparse(const struct fabric *fabric, enum pool_id id, size_t size, size_t committed,
-                        handle_t owner)
+/* A pool that has been much fuller keeps to its start, so that the rest needs no memory. */
+static uint32_t search_start(const struct pool *pool, uint32_t count)
+{
+	const uint32_t cursor = MIN(pool->cursor, count);
+
+	if (count < SMALL_POOL || (cursor % SMALL_POOL == 0 && (int32_t)cursor / 2 > claimed(pool)))
+		return 0;
+	return cursor;
+}
+
+void *pool_claim(const struct fabric *fabric, enum pool_id id, size_t size, handle_t owner)
 {
 	struct pool *pool = &fabric->root->pools[id];
 	struct record *warm = reclaim(fabric, id, owner);
@@ -130,27 +144,20 @@ void *pool_claim_sparse(const struct fabric *fabric, enum pool_id id, size_t siz
 	if (!pool->stride)
 		pool->stride = align_up(size, CACHE_LINE);
 	for (;;) {
-		const uint32_t count = pool->count;
-		const uint32_t start = count < SMALL_POOL ? 0 : MIN(pool->cursor, count);
+		const uint32_t count = pool->count, start = search_start(pool, count);
 		struct record *record = search(fabric, id, start, count, owner);
 
 		if (record)
 			return record;
 		/* A nearly full pool grows rather than go round again, so a claim costs O(1). */
 		const bool crowded = claimed(pool) >= (int32_t)(count - count / 8);
-		const uint64_t needed = committed < size ? committed : pool->stride;
 
-		if (crowded && grow(fabric, pool, count, needed))
+		if (crowded && grow(fabric, pool, count))
 			continue;
 		record = search(fabric, id, 0, start, owner);
-		if (record || crowded || !grow(fabric, pool, count, needed))
+		if (record || crowded || !grow(fabric, pool, count))
 			return record;
 	}
-}
-
-void *pool_claim(const struct fabric *fabric, enum pool_id pool, size_t size, handle_t owner)
-{
-	return pool_claim_sparse(fabric, pool, size, size, owner);
 }
 
 void pool_release(const struct fabric *fabric, enum pool_id pool, struct record *record)
@@ -199,4 +206,31 @@ uint32_t pool_live_count(const struct fabric *fabric, enum pool_id pool)
 	for (uint32_t index = 0; pool_next(fabric, pool, &index);)
 		count++;
 	return count;
+}
+
+void pool_shrink(const struct fabric *fabric, enum pool_id id)
+{
+	struct pool *pool = &fabric->root->pools[id];
+	const handle_t first = pool->first_handle;
+	uint32_t count = pool->count, furthest = 0;
+
+	/* Old handles linger in indexes, so new records go on from the highest generation. */
+	for (; count && !record_owner(pool_at(fabric, id, count - 1)); count--) {
+		const handle_t handle = record_handle(pool_at(fabric, id, count - 1));
+
+		if (handle)
+			furthest = MAX(furthest, handle - handle_index(handle) - first);
+	}
+	pool->first_handle = first + furthest;
+	pool->count = count;
+	for (size_t i = 0; i < POOL_SHARES; i++)
+		pool->shares[i].releases = 0;
+	for (unsigned chunk = pool_chunk_of(count); chunk < POOL_CHUNKS && pool->chunks[chunk];
+	     chunk++) {
+		const uint32_t kept = count - MIN(count, pool_chunk_start(chunk));
+		const uint64_t size = align_up(pool->stride << chunk, (uint64_t)getpagesize());
+
+		segment_punch(&fabric->segment, pool->chunks[chunk] + kept * pool->stride,
+		              size - kept * pool->stride);
+	}
 }

@@ -1,7 +1,7 @@
 /*
  * Growing tables of records in the segment. One compare-and-swap claims or frees a record, so a
  * process that is killed or stopped blocks nobody, and what it owned can be found afterwards.
- * A record's memory keeps its type for ever: reading a stale one is harmless.
+ * A record's memory keeps its type for ever, or reads as zeros: reading a stale one is harmless.
  */
 #pragma once
 
@@ -13,6 +13,7 @@ typedef uint32_t handle_t;
 enum {
 	HANDLE_INDEX_BITS = 18,
 	POOL_CAPACITY = 1 << HANDLE_INDEX_BITS,
+	POOL_GROWTH = 16384, /* how many bytes get their memory in one system call */
 };
 
 /* The first member of every record. */
@@ -40,14 +41,25 @@ static inline uint32_t pool_size(const struct fabric *fabric, enum pool_id pool)
 	return fabric->root->pools[pool].count;
 }
 
-/* Chunk k holds 2^k records. `index` is below pool_size(). */
+/* Chunk k holds 2^k records. */
+static inline unsigned pool_chunk_of(uint32_t index)
+{
+	return 31 - (unsigned)__builtin_clz(index + 1);
+}
+
+static inline uint32_t pool_chunk_start(unsigned chunk)
+{
+	return (1U << chunk) - 1;
+}
+
+/* `index` is below pool_size(), or has been. */
 static inline void *pool_at(const struct fabric *fabric, enum pool_id id, uint32_t index)
 {
 	const struct pool *pool = &fabric->root->pools[id];
-	const unsigned chunk = 31 - (unsigned)__builtin_clz(index + 1);
+	const unsigned chunk = pool_chunk_of(index);
 
 	return segment_at(&fabric->segment,
-	                  pool->chunks[chunk] + (index + 1 - (1U << chunk)) * pool->stride);
+	                  pool->chunks[chunk] + (index - pool_chunk_start(chunk)) * pool->stride);
 }
 
 /* The live record with this handle, which may be any number, or NULL. */
@@ -65,10 +77,9 @@ static inline void *pool_find(const struct fabric *fabric, enum pool_id pool, ha
  * Claims a record of `size` bytes, the same for a whole pool, or returns NULL. Beyond its first
  * member it holds whatever its last owner left, or zeros.
  */
-void *pool_claim(const struct fabric *fabric, enum pool_id pool, size_t size, handle_t owner);
-/* The same, but only the first `committed` bytes of a record are sure to have memory. */
-void *pool_claim_sparse(const struct fabric *fabric, enum pool_id id, size_t size, size_t committed,
-                        handle_t owner);
+void *pool_claim(const struct fabric *fabric, enum pool_id id, size_t size, handle_t owner);
+/* The same for one record. NULL if that is taken, or beyond the pool's end. */
+void *pool_claim_at(const struct fabric *fabric, enum pool_id id, uint32_t index, handle_t owner);
 void pool_release(const struct fabric *fabric, enum pool_id pool, struct record *record);
 /* Changes the owner and keeps the handle. False if `from` no longer owns it. */
 bool pool_transfer(struct record *record, handle_t from, handle_t to);
@@ -76,6 +87,8 @@ void pool_release_owned(const struct fabric *fabric, enum pool_id pool, handle_t
 /* Whether about so many records are in use, or more. */
 bool pool_has_reached(const struct fabric *fabric, enum pool_id id, uint32_t limit);
 uint32_t pool_live_count(const struct fabric *fabric, enum pool_id pool);
+/* Drops the free records at the end, and their memory. No other member may exist. */
+void pool_shrink(const struct fabric *fabric, enum pool_id id);
 
 /* The next live record at or after `*index`, which moves past it. */
 void *pool_next(const struct fabric *fabric, enum pool_id pool, uint32_t *index);

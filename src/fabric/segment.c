@@ -96,6 +96,15 @@ offset_t segment_reserve(const struct segment *segment, uint64_t size)
 	return at;
 }
 
+offset_t segment_reserve_once(const struct segment *segment, _Atomic offset_t *slot, uint64_t size)
+{
+	offset_t none = 0;
+
+	if (!*slot)
+		atomic_compare_exchange_strong(slot, &none, segment_reserve(segment, size));
+	return *slot;
+}
+
 int segment_commit(const struct segment *segment, offset_t at, uint64_t size)
 {
 	long result;
@@ -106,9 +115,15 @@ int segment_commit(const struct segment *segment, offset_t at, uint64_t size)
 	return (int)result;
 }
 
+int segment_punch(const struct segment *segment, offset_t at, uint64_t size)
+{
+	return (int)sys(fallocate, segment->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at,
+	                size);
+}
+
 void segment_decommit(const struct segment *segment, offset_t at, uint64_t size)
 {
-	if (sys(fallocate, segment->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, size))
+	if (segment_punch(segment, at, size))
 		memset(segment_at(segment, at), 0, size);
 }
 
