@@ -150,12 +150,17 @@ void send_rtu(struct step *step)
 	send_once(step->id, step->outgoing);
 }
 
-/* Our RTU went missing. */
-void resend_rtu(struct step *step)
+void send_rtu_again(const struct cm *cm, const struct arrival *rep, const struct cm_conn *conn)
 {
 	struct cm_message rtu = { .kind = CM_RTU };
 
+	memcpy(rtu.private_data, conn->rtu_data, CM_RTU_PRIVATE);
+	send_answer(cm, rep, &rtu);
+}
+
+/* Our RTU went missing. */
+void resend_rtu(struct step *step)
+{
 	drop_duplicate(step);
-	memcpy(rtu.private_data, step->conn->rtu_data, CM_RTU_PRIVATE);
-	send_answer(step->id->cm, step->arrival, &rtu);
+	send_rtu_again(step->id->cm, step->arrival, step->conn);
 }

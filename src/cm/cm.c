@@ -28,6 +28,8 @@ int cm_open(struct member *member, struct hca *hca, struct cm **result)
 	}
 	list_init(&cm->ids);
 	list_init(&cm->listeners);
+	list_init(&cm->backlogged);
+	cm->backlog_timer.expired = offer_backlogged;
 	dispatch_open(cm);
 	*result = cm;
 	return 0;
@@ -38,6 +40,9 @@ void cm_close(struct cm *cm)
 	dispatch_close(cm);
 	list_for_each(struct cm_id, id, &cm->ids, link)
 		id_free(id);
+	list_for_each(struct cm_id, id, &cm->backlogged, link)
+		id_free(id);
+	member_cancel_timer(cm->member, &cm->backlog_timer);
 	list_for_each(struct cm_listener, listener, &cm->listeners, link)
 		free(listener);
 	free(cm);

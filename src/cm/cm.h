@@ -86,7 +86,7 @@ struct cm_server {
 	/*
 	 * A REQ or a SIDR_REQ. True: the consumer owns `id`, gives it a client, answers now or
 	 * later and destroys it in the end. False, with `id` untouched: the backlog is full, so the
-	 * request is dropped and the peer will repeat it. After a redirect the private data still
+	 * request will come again later. After a redirect the private data still
 	 * names the address first asked for; `request->port` says where it has arrived.
 	 */
 	bool (*request)(struct cm_server *server, struct cm_id *id,

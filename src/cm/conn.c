@@ -100,13 +100,24 @@ struct cm_conn *conn_by_local_id(const struct cm *cm, uint32_t node, uint32_t id
 	return conn && is_live_on(cm, conn, node) ? conn : NULL;
 }
 
-struct cm_conn *conn_by_remote_id(const struct cm *cm, uint32_t node, uint64_t guid, uint32_t id)
+static struct cm_conn *find_passive(const struct cm *cm, uint32_t node, uint64_t guid, uint32_t id,
+                                    const struct cm_conn *except)
 {
 	index_for_each(struct cm_conn, conn, &cm->conn_index, id_key(node, guid, id))
-		if (conn->passive && conn->remote_id == id && conn->remote_guid == guid &&
-		    is_live_on(cm, conn, node))
+		if (conn != except && conn->passive && conn->remote_id == id &&
+		    conn->remote_guid == guid && is_live_on(cm, conn, node))
 			return conn;
 	return NULL;
+}
+
+struct cm_conn *conn_by_remote_id(const struct cm *cm, uint32_t node, uint64_t guid, uint32_t id)
+{
+	return find_passive(cm, node, guid, id, NULL);
+}
+
+bool conn_has_twin(const struct cm *cm, const struct cm_conn *conn)
+{
+	return find_passive(cm, conn->node, conn->remote_guid, conn->remote_id, conn);
 }
 
 struct cm_conn *conn_by_remote_qpn(const struct cm *cm, uint32_t node, uint64_t guid, uint32_t qpn)

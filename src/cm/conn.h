@@ -55,6 +55,9 @@ struct conn_mailbox {
 	struct packet_address address;
 };
 
+/* Where the owner's inbox stood when a message last came, and since when. Senders write it. */
+typedef _Atomic uint64_t inbox_mark_t;
+
 struct cm_conn {
 	struct record record;
 	_Atomic(enum cm_state) state;
@@ -75,8 +78,11 @@ struct cm_conn {
 	uint64_t transaction;
 	uint8_t response_timeout, service_timeout, max_retries, retries_left;
 	nsec_t deadline;
-	struct drop drop;       /* why our last MAD was lost, if the fabric knows */
-	uint8_t sent[MAD_SIZE]; /* the REQ, REP, DREQ, LAP or SIDR_REQ to repeat */
+	inbox_mark_t mark;
+	struct drop drop; /* why our last MAD was lost, if the fabric knows */
+	/* The REQ, REP, DREQ, LAP or SIDR_REQ to repeat; or a request that its listener has yet to
+	 * see. */
+	uint8_t sent[MAD_SIZE];
 	uint8_t rtu_data[CM_RTU_PRIVATE];
 };
 
@@ -84,6 +90,7 @@ struct listener_record {
 	struct record record;
 	struct cm_service service;
 	uintptr_t cookie; /* the owner's struct cm_listener */
+	inbox_mark_t mark;
 };
 
 struct cm_listener {
@@ -98,7 +105,8 @@ struct cm_id {
 	struct cm *cm;
 	struct cm_conn *conn; /* NULL when idle */
 	struct cm_client *client;
-	bool ended; /* the consumer knows that the connection is over */
+	struct cm_client placeholder; /* the client of a request that waits for room in a backlog */
+	bool ended;                   /* the consumer knows that the connection is over */
 	bool was_connected, destroyed;
 	uint8_t pauses; /* made for a listener that is expected */
 	struct timer timer;
@@ -120,6 +128,8 @@ struct cm {
 	struct cm_host_counters *counters;
 	struct memory *memory;
 	struct list ids, listeners;
+	struct list backlogged; /* IDs that wait for room in a listener's backlog */
+	struct timer backlog_timer;
 	nsec_t quiet_until;
 };
 
@@ -177,6 +187,8 @@ void conn_publish(const struct cm *cm, const struct cm_conn *conn);
 struct cm_conn *conn_by_local_id(const struct cm *cm, uint32_t node, uint32_t id);
 /* A passive one. A SIDR_REQ has no GUID, so its sender's LID stands in. */
 struct cm_conn *conn_by_remote_id(const struct cm *cm, uint32_t node, uint64_t guid, uint32_t id);
+/* Whether another connection has been made from the same request. */
+bool conn_has_twin(const struct cm *cm, const struct cm_conn *conn);
 /* One that is not yet closing, and so still has a claim on the peer's QP. */
 struct cm_conn *conn_by_remote_qpn(const struct cm *cm, uint32_t node, uint64_t guid, uint32_t qpn);
 
@@ -206,6 +218,8 @@ uint64_t sender_key(const struct gsi_datagram *datagram);
 /* -EINVAL if it does not fit. */
 int message_set_data(struct cm_message *message, struct cm_data data);
 struct cm_data message_data(const struct cm_message *message);
+void send_mad(const struct cm *cm, const struct conn_mailbox *mailbox, const uint8_t mad[MAD_SIZE],
+              struct drop *drop);
 /* These two fill in the IDs. The second repeats the message until the state changes. */
 void send_once(struct cm_id *id, struct cm_message *message);
 void send_until_answered(struct cm_id *id, struct cm_message *message);
@@ -225,8 +239,20 @@ void dispatch_close(struct cm *cm);
 /* Has the owner, whoever that is, close a connection whose peer has forgotten it. */
 void dispatch_stale(struct cm *cm, const struct cm_conn *conn);
 
+/* Tells its new owner of a request that was taken in for one of its listeners. */
+void dispatch_request(struct cm *cm, handle_t owner, handle_t connection);
+
+/* stopped.c */
+/* Whether the member has left its inbox unread for half a second. Asking starts the count. */
+bool member_is_stopped(const struct cm *cm, handle_t member, inbox_mark_t *mark);
+/* Whether a message of this kind is ever answered for a member that is stopped. */
+bool is_answered_by_proxy(enum cm_kind kind);
+/* In the supervisor. False if the connection's owner has no need of the message any more. */
+bool proxy_answer(const struct cm *cm, const struct arrival *arrival, const struct cm_conn *conn);
+
 /* active.c: one attempt. */
 int active_send_req(struct cm_id *id, uint32_t port, struct cm_message *req);
+void send_rtu_again(const struct cm *cm, const struct arrival *rep, const struct cm_conn *conn);
 
 /* waiting.c: true if this is a REJ that is passed over, because the REQ will be repeated. */
 bool waits_for_listener(struct cm_id *id, const struct cm_message *message);
@@ -243,9 +269,14 @@ void passive_take_req(struct cm *cm, struct arrival *arrival, struct listener_re
                       const struct cm_conn *stale);
 void sidr_take_request(struct cm *cm, const struct arrival *arrival,
                        struct listener_record *listener);
-/* Shows a new connection to our own listener, and drops it if the backlog is full. */
+
+/* offer.c */
+/* Shows a new connection to its listener, who may be another member. */
 void listener_offer(struct listener_record *listener, struct cm_id *id,
-                    const struct cm_request *request);
+                    const struct cm_message *request);
+/* The other end of dispatch_request. */
+void offer_adopted(struct cm *cm, handle_t connection);
+void offer_backlogged(struct timer *backlog_timer);
 
 /* The type of QP that a REQ is about, or zero if we have none. `xrc` is this end's for XRC. */
 static inline enum ibv_qp_type req_qp_type(const struct cm_req *req, enum ibv_qp_type xrc)

@@ -10,8 +10,9 @@
 #include <errno.h>
 
 enum {
-	NOTICE_STALE, /* the bytes are a connection's handle */
-	NOTICE_MAD,   /* a struct forwarded */
+	NOTICE_STALE,   /* the bytes are a connection's handle */
+	NOTICE_REQUEST, /* likewise */
+	NOTICE_MAD,     /* a struct forwarded */
 	FORWARDS_MAX = 4,
 };
 
@@ -110,6 +111,15 @@ static handle_t owner_of(const struct target *target)
 	return target->listener ? record_owner(&target->listener->record) : 0;
 }
 
+static bool needs_proxy(const struct cm *cm, const struct target *target, enum cm_kind kind)
+{
+	struct cm_conn *conn = target->conn ?: target->stale;
+
+	return is_answered_by_proxy(kind) && (conn || target->listener) &&
+	       member_is_stopped(cm, owner_of(target),
+	                         conn ? &conn->mark : &target->listener->mark);
+}
+
 static bool is_at_adapter(const struct cm *cm, const struct gsi_datagram *datagram)
 {
 	return port_node(cm->fabric, datagram->port)->type == NODE_ADAPTER;
@@ -125,7 +135,7 @@ static handle_t route(struct gsi_agent *agent, const struct gsi_datagram *datagr
 		return 0;
 	const struct target target = target_of(cm, &arrival);
 
-	return owner_of(&target);
+	return needs_proxy(cm, &target, arrival.message.kind) ? 0 : owner_of(&target);
 }
 
 static enum cm_input input_of(const struct cm_message *message)
@@ -241,18 +251,25 @@ static void handle(struct cm *cm, const struct gsi_datagram *datagram, uint32_t 
 	}
 	const struct target target = target_of(cm, &arrival);
 	const handle_t owner = owner_of(&target);
+	const bool as_proxy = cm->member->handle == cm->fabric->root->supervisor &&
+	                      needs_proxy(cm, &target, arrival.message.kind);
 
-	/* With no owner, whatever was found has been freed since. */
-	if (owner != cm->member->handle && (target.conn || target.stale || target.listener))
+	if (as_proxy && target.conn) {
+		if (proxy_answer(cm, &arrival, target.conn))
+			forward(cm, datagram, forwards, owner);
+	} else if (!as_proxy && owner != cm->member->handle &&
+	           (target.conn || target.stale || target.listener)) {
+		/* With no owner, whatever was found has been freed since. */
 		forward(cm, datagram, forwards, owner ?: cm->member->handle);
-	else if (target.conn)
+	} else if (target.conn) {
 		deliver(cm, &arrival, target.conn);
-	else if (arrival.message.kind == CM_REQ)
+	} else if (arrival.message.kind == CM_REQ) {
 		passive_take_req(cm, &arrival, target.listener, target.stale);
-	else if (arrival.message.kind == CM_SIDR_REQ)
+	} else if (arrival.message.kind == CM_SIDR_REQ) {
 		sidr_take_request(cm, &arrival, target.listener);
-	else
+	} else {
 		answer_stray(cm, &arrival);
+	}
 }
 
 static void receive(struct gsi_agent *agent, const struct gsi_datagram *datagram)
@@ -260,14 +277,23 @@ static void receive(struct gsi_agent *agent, const struct gsi_datagram *datagram
 	handle(container_of(agent, struct cm, agent), datagram, 0);
 }
 
+static void notify(struct cm *cm, handle_t owner, uint32_t about, handle_t connection)
+{
+	const struct message notice = { MESSAGE_CM_NOTICE, about, (const uint8_t *)&connection,
+		                        sizeof(connection) };
+
+	member_post(cm->member, owner, &notice);
+}
+
 /* Even our own goes through the inbox, so that no event comes in the middle of another step. */
 void dispatch_stale(struct cm *cm, const struct cm_conn *conn)
 {
-	const handle_t stale = record_handle(&conn->record);
-	const struct message notice = { MESSAGE_CM_NOTICE, NOTICE_STALE, (const uint8_t *)&stale,
-		                        sizeof(stale) };
+	notify(cm, record_owner(&conn->record), NOTICE_STALE, record_handle(&conn->record));
+}
 
-	member_post(cm->member, record_owner(&conn->record), &notice);
+void dispatch_request(struct cm *cm, handle_t owner, handle_t connection)
+{
+	notify(cm, owner, NOTICE_REQUEST, connection);
 }
 
 static void close_stale(struct cm *cm, handle_t stale)
@@ -286,11 +312,11 @@ static void take_notice(struct message_handler *handler, const struct message *n
 {
 	struct cm *cm = container_of(handler, struct cm, notices);
 	struct forwarded copy;
-	handle_t stale;
+	handle_t connection;
 
-	if (notice->argument == NOTICE_STALE && notice->size == sizeof(stale)) {
-		memcpy(&stale, notice->bytes, sizeof(stale));
-		close_stale(cm, stale);
+	if (notice->argument != NOTICE_MAD && notice->size == sizeof(connection)) {
+		memcpy(&connection, notice->bytes, sizeof(connection));
+		(notice->argument == NOTICE_STALE ? close_stale : offer_adopted)(cm, connection);
 	} else if (notice->argument == NOTICE_MAD && notice->size == sizeof(copy)) {
 		memcpy(&copy, notice->bytes, sizeof(copy));
 		copy.datagram.mad = copy.mad;

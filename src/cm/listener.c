@@ -1,6 +1,5 @@
 /* Listeners: records in the segment, indexed by host and service ID. */
 #include "cm/conn.h"
-#include "cm/explain.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -120,6 +119,7 @@ int cm_listen(struct cm *cm, const struct cm_service *service, struct cm_server 
 	*listener = (struct cm_listener){ .cm = cm, .shared = shared, .server = server };
 	list_append(&cm->listeners, &listener->link);
 	shared->service = *service;
+	shared->mark = 0;
 	shared->cookie = (uintptr_t)listener;
 	const int error = publish(cm, shared);
 
@@ -136,19 +136,4 @@ void cm_unlisten(struct cm_listener *listener)
 		pool_release(listener->cm->fabric, POOL_CM_LISTENER, &listener->shared->record);
 	list_remove(&listener->link);
 	free(listener);
-}
-
-void listener_offer(struct listener_record *shared, struct cm_id *id,
-                    const struct cm_request *request)
-{
-	struct cm_server *server = ((struct cm_listener *)shared->cookie)->server;
-	struct cm *cm = id->cm;
-
-	if (server->request(server, id, request))
-		return;
-	count(cm, request->port, CM_COUNT_BACKLOG_DROPS);
-	if (journal_has_room(cm))
-		explain_backlog(cm->fabric, id->conn);
-	conn_release(cm, id->conn);
-	id_free(id);
 }

@@ -36,32 +36,6 @@ static void describe_req(const struct cm *cm, const struct arrival *arrival, str
 	conn->max_retries = req->max_cm_retries;
 }
 
-static void offer_req(struct listener_record *listener, struct cm_id *id,
-                      const struct cm_message *message)
-{
-	const struct cm_conn *conn = id->conn;
-	const struct cm_req *req = &message->req;
-	const struct path alternate = conn->alternate.path;
-	const struct cm_request request = {
-		.port = conn->primary.port,
-		.service_id = conn->service_id,
-		.qp_type = conn->qp_type,
-		.path = conn->primary.path,
-		.alternate = conn->alternate.port == NO_INDEX ? NULL : &alternate,
-		.retry_count = req->retry_count,
-		.offer = { .qpn = req->qpn,
-		           .responder_resources = req->responder_resources,
-		           .initiator_depth = req->initiator_depth,
-		           .rnr_retry_count = req->rnr_retry_count,
-		           .flow_control = req->flow_control,
-		           .srq = req->srq,
-		           .ece = message->ece,
-		           .data = message_data(message) },
-	};
-
-	listener_offer(listener, id, &request);
-}
-
 static void admit(struct cm *cm, const struct arrival *arrival, struct listener_record *listener)
 {
 	struct cm_id *id = id_create(cm);
@@ -76,7 +50,7 @@ static void admit(struct cm *cm, const struct arrival *arrival, struct listener_
 	describe_req(cm, arrival, conn);
 	conn->state = CM_REQ_RCVD;
 	conn_publish(cm, conn);
-	offer_req(listener, id, &arrival->message);
+	listener_offer(listener, id, &arrival->message);
 }
 
 /* Within the fabric it is the connecting side that tells of a veto, if that ends the connect. */

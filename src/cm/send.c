@@ -16,8 +16,8 @@ struct cm_data message_data(const struct cm_message *message)
 	return (struct cm_data){ message->private_data, cm_private_size(message->kind) };
 }
 
-static void post(const struct cm *cm, const struct conn_mailbox *mailbox,
-                 const uint8_t mad[MAD_SIZE], struct drop *drop)
+void send_mad(const struct cm *cm, const struct conn_mailbox *mailbox, const uint8_t mad[MAD_SIZE],
+              struct drop *drop)
 {
 	const struct gsi_datagram datagram = {
 		.port = mailbox->port,
@@ -43,7 +43,7 @@ void send_once(struct cm_id *id, struct cm_message *message)
 	uint8_t mad[MAD_SIZE];
 
 	encode_for(id, message, mad);
-	post(id->cm, &id->conn->mailbox, mad, NULL);
+	send_mad(id->cm, &id->conn->mailbox, mad, NULL);
 }
 
 void send_again(struct cm_id *id)
@@ -51,7 +51,7 @@ void send_again(struct cm_id *id)
 	struct cm_conn *conn = id->conn;
 
 	conn->drop.cause = DROP_NONE;
-	post(id->cm, &conn->mailbox, conn->sent, &conn->drop);
+	send_mad(id->cm, &conn->mailbox, conn->sent, &conn->drop);
 	conn_set_timer(id, ib_time(conn->response_timeout) + conn_round_trip(conn));
 }
 
@@ -74,7 +74,7 @@ void send_answer(const struct cm *cm, const struct arrival *arrival, struct cm_m
 	answer->local_id = arrival->message.remote_id;
 	answer->remote_id = arrival->message.local_id;
 	cm_encode(answer, mad);
-	post(cm, &mailbox, mad, NULL);
+	send_mad(cm, &mailbox, mad, NULL);
 }
 
 void send_refusal(const struct cm *cm, const struct arrival *arrival, enum cm_reason reason)

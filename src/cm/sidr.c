@@ -77,14 +77,7 @@ void sidr_take_request(struct cm *cm, const struct arrival *arrival,
 	describe_request(cm, arrival, conn);
 	conn->state = CM_SIDR_REQ_RCVD;
 	conn_publish(cm, conn);
-	const struct cm_request request = {
-		.port = conn->primary.port,
-		.service_id = conn->service_id,
-		.qp_type = IBV_QPT_UD,
-		.path = conn->primary.path,
-		.offer.data = message_data(&arrival->message),
-	};
-	listener_offer(listener, id, &request);
+	listener_offer(listener, id, &arrival->message);
 }
 
 int cm_sidr_reply(struct cm_id *id, enum cm_sidr_status status, uint32_t qpn, uint32_t qkey,
