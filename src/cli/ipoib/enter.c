@@ -21,6 +21,18 @@ bool ipoib_is_entered(const char *folder)
 	return entered && strcmp(entered, folder) == 0;
 }
 
+bool ipoib_end_if_idle(int folder)
+{
+	struct keeper_message message = { .verb = KEEPER_END_IF_IDLE };
+	const int socket = control_connect_at(folder, KEEPER_SOCKET);
+	const bool ended = socket >= 0 && keeper_send(socket, &message, NULL) &&
+	                   control_await(socket, POLLIN, CONTROL_PATIENCE) == 0 &&
+	                   !keeper_receive(socket, &message, NULL);
+
+	sys_close(socket);
+	return ended;
+}
+
 static int reach_keeper(const struct folder *folder, struct error *err)
 {
 	struct error report = { "" };

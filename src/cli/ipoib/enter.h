@@ -8,3 +8,5 @@ bool ipoib_is_entered(const char *folder);
  */
 int ipoib_enter(const struct folder *folder, const struct fabric *fabric, uint32_t host,
                 struct error *err);
+/* Ends drivers that only linger after their last program. True once they have gone. */
+bool ipoib_end_if_idle(int folder);

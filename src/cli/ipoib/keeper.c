@@ -62,6 +62,7 @@ struct keeper {
 	struct pollfd *watched;
 	uint32_t *driver_hosts, driver_count;
 	nsec_t end_at;
+	bool ending;
 };
 
 static struct pollfd *driver_sockets(const struct keeper *keeper)
@@ -221,13 +222,29 @@ static void hear_driver(struct keeper *keeper, uint32_t slot)
 	}
 }
 
+static int find_program(const struct keeper *keeper);
+
+static void end_if_idle(struct keeper *keeper, int socket, const struct keeper_message *request)
+{
+	const int program = find_program(keeper);
+
+	keeper->ending = program < 0 && keeper->caller_count == 1;
+	if (!keeper->ending)
+		keeper_send(socket, request, NULL);
+	sys_close(program);
+}
+
 static void hear_caller(struct keeper *keeper, size_t slot)
 {
 	struct pollfd *socket = &keeper->watched[WATCH_CALLERS + slot];
 	struct keeper_message message;
+	const bool heard = keeper_receive(socket->fd, &message, NULL);
 
-	if (keeper_receive(socket->fd, &message, NULL) &&
-	    message.host < keeper->fabric.root->host_count) {
+	if (heard && message.verb == KEEPER_END_IF_IDLE) {
+		end_if_idle(keeper, socket->fd, &message);
+		return;
+	}
+	if (heard && message.host < keeper->fabric.root->host_count) {
 		keeper->callers[slot] = (struct caller){ message.host, ++keeper->serial };
 		rouse(keeper, message.host, true);
 		return;
@@ -317,7 +334,7 @@ static bool take_turn(struct keeper *keeper)
 			hear_caller(keeper, slot);
 	if (watched[WATCH_LISTENER].revents)
 		accept_caller(keeper);
-	return is_needed(keeper);
+	return !keeper->ending && is_needed(keeper);
 }
 
 /* Before the socket closes, so that the next keeper's drivers have the hosts to themselves. */

@@ -18,6 +18,8 @@ enum keeper_verb {
 	KEEPER_READY,
 	KEEPER_FAILED,
 	KEEPER_WAKE, /* from a driver: start that host's too */
+	/* From any command. The keeper sends it back if it is still needed, and otherwise ends. */
+	KEEPER_END_IF_IDLE,
 };
 
 struct keeper_message {
