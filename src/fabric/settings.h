@@ -27,12 +27,15 @@ enum setting {
 	SETTING_MEMLOCK,         /* bytes; unlimited is UINT64_MAX */
 	SETTING_PEER_DEATH,      /* enum peer_death */
 	SETTING_ROCE_OFFLOAD,    /* switch */
+	SETTING_ROCE_ALLOW_USER, /* a user ID, ROCE_ANY_USER, or unset */
 	SETTING_IPOIB_CONNECTED, /* 1 for connected mode, 0 for datagram mode */
 	SETTING_IPOIB_MTU,       /* bytes */
 	SETTING_IPOIB_MIN_MTU,   /* bytes */
 	SETTING_IPOIB_IDLE,      /* nanoseconds */
 	SETTING_COUNT,
 };
+
+#define ROCE_ANY_USER UINT32_MAX
 
 enum veto_policy {
 	VETO_ANNOUNCED,
