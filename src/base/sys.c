@@ -13,6 +13,12 @@ enum {
 static _Atomic uint64_t kept[KEPT_LIMIT / 64];
 static _Atomic int highest_kept;
 
+__attribute__((weak, no_sanitize("address"))) long libc_syscall(long number, ...)
+{
+	SYSCALL_ARGUMENTS(words, number);
+	return syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
+}
+
 int sys_read_text(int folder, const char *name, char *text, size_t room)
 {
 	const int fd = sys_open(folder, name, O_RDONLY);

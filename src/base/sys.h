@@ -7,15 +7,28 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* libc's syscall(), under a name that a preload which stands in front of that can define. */
+long libc_syscall(long number, ...);
+
+/* Declares `words`: like syscall(), it reads six arguments however many there are. */
+#define SYSCALL_ARGUMENTS(words, number)                                                           \
+	long words[6];                                                                             \
+	va_list arguments_;                                                                        \
+	va_start(arguments_, number);                                                              \
+	for (int i_ = 0; i_ < 6; i_++)                                                             \
+		(words)[i_] = va_arg(arguments_, long);                                            \
+	va_end(arguments_)
 
 /* sys(write, fd, bytes, length) */
 #define sys(name, ...)                                                                             \
 	({                                                                                         \
 		const int errno_ = errno;                                                          \
-		long result_ = syscall(SYS_##name, ##__VA_ARGS__);                                 \
+		long result_ = libc_syscall(SYS_##name, ##__VA_ARGS__);                            \
 		if (result_ == -1)                                                                 \
 			result_ = -errno;                                                          \
 		errno = errno_;                                                                    \
