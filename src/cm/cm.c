@@ -105,7 +105,15 @@ int cm_adopt(struct cm *cm, handle_t connection, struct cm_client *client, struc
 	if (!*id)
 		return -ENOMEM;
 	(*id)->client = client;
+	/* The RTU may have gone to the last owner. The peer answers a second REP with another. */
+	if (conn->state == CM_REP_SENT)
+		send_again(*id);
 	return 0;
+}
+
+bool cm_is_established(const struct cm_id *id)
+{
+	return id->conn && conn_is_established(id->conn);
 }
 
 /* Its owner may have died between entering a state and sending the message or setting the timer. */

@@ -169,6 +169,8 @@ void cm_inherit(struct cm *cm, handle_t connection, handle_t dead);
 /* What cm_hand_over would return. */
 handle_t cm_connection(const struct cm_id *id);
 int cm_adopt(struct cm *cm, handle_t connection, struct cm_client *client, struct cm_id **id);
+/* For one who adopts: the last owner may have died before it acted on the RTU. */
+bool cm_is_established(const struct cm_id *id);
 
 /* The rest needs no member and no lock. */
 bool cm_is_listening(const struct fabric *fabric, uint32_t host, uint64_t service_id);

@@ -92,10 +92,17 @@ static bool is_live_on(const struct cm *cm, const struct cm_conn *conn, uint32_t
 	       member_alive(cm->fabric, record_owner(&conn->record));
 }
 
-struct cm_conn *conn_by_local_id(const struct cm *cm, uint32_t node, uint32_t id)
+struct cm_conn *conn_record(const struct cm *cm, uint32_t node, uint32_t id)
 {
 	struct cm_conn *conn =
 		pool_find(cm->fabric, POOL_CM_CONN, id ^ (uint32_t)cm->fabric->root->salt);
+
+	return conn && conn->state != CM_IDLE && conn->node == node ? conn : NULL;
+}
+
+struct cm_conn *conn_by_local_id(const struct cm *cm, uint32_t node, uint32_t id)
+{
+	struct cm_conn *conn = conn_record(cm, node, id);
 
 	return conn && is_live_on(cm, conn, node) ? conn : NULL;
 }

@@ -183,6 +183,8 @@ void conn_set_timer(struct cm_id *id, nsec_t delay);
 
 /* Makes the connection findable by what the peer calls it. */
 void conn_publish(const struct cm *cm, const struct cm_conn *conn);
+/* The connection with this ID, even if its owner is dead. */
+struct cm_conn *conn_record(const struct cm *cm, uint32_t node, uint32_t id);
 /* These three find only what a live member owns on that node. */
 struct cm_conn *conn_by_local_id(const struct cm *cm, uint32_t node, uint32_t id);
 /* A passive one. A SIDR_REQ has no GUID, so its sender's LID stands in. */

@@ -156,7 +156,12 @@ static enum cm_input input_of(const struct cm_message *message)
 static void answer_stray(const struct cm *cm, const struct arrival *arrival)
 {
 	const enum cm_kind kind = arrival->message.kind;
+	const struct cm_conn *orphan = conn_record(
+		cm, cm->fabric->ports[arrival->datagram->port].node, arrival->message.remote_id);
 
+	/* Its owner has died, and the supervisor will go on with it or end it. */
+	if (orphan && belongs_to(&arrival->message, orphan) && !awaits_rep(orphan))
+		return;
 	if (kind == CM_DREQ) {
 		send_answer(cm, arrival, &(struct cm_message){ .kind = CM_DREP });
 		return;
