@@ -160,6 +160,7 @@ static int restrict_access(struct error *err)
 			"that may with --allow ADDRESS, or let all in with --allow-any");
 	for (size_t i = 0; !result && i < server.allowed_count; i++)
 		result = srp_access_add(&server.access, fabric, server.allowed[i], err);
+	server.plan.any_user = server.allow_any || server.allowed_count;
 	server.plan.access = server.allowed_count ? &server.access : NULL;
 	return result;
 }

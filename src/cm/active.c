@@ -33,6 +33,7 @@ int active_send_req(struct cm_id *id, uint32_t port, struct cm_message *req)
 	conn->max_retries = CM_RETRIES;
 	conn->state = CM_REQ_SENT;
 	count(id->cm, port, CM_COUNT_REQS_SENT);
+	user_invite(id->cm, conn);
 	send_until_answered(id, req);
 	return 0;
 }

@@ -108,6 +108,8 @@ int cm_adopt(struct cm *cm, handle_t connection, struct cm_client *client, struc
 	/* The RTU may have gone to the last owner. The peer answers a second REP with another. */
 	if (conn->state == CM_REP_SENT)
 		send_again(*id);
+	if (!conn->passive)
+		user_invite(cm, conn);
 	return 0;
 }
 

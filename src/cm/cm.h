@@ -100,6 +100,7 @@ struct cm_service {
 	uint32_t port; /* or NO_INDEX for all of the host's */
 	bool datagram; /* SIDR_REQs and not REQs */
 	bool shared;   /* listeners that all say so divide the same service's requests */
+	bool any_user; /* on a networked fabric, this machine's other users may connect */
 	/* Only if (private_data[at] & mask) == value, as for one IP version. Zeros match all. */
 	struct {
 		uint8_t at, mask, value;

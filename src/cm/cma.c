@@ -134,6 +134,9 @@ int cma_set_option(struct cma_id *id, enum cma_option option, int value)
 		return set_reuse(id, value);
 	case CMA_OPTION_FAMILY_ONLY:
 		return set_family_only(id, value);
+	case CMA_OPTION_ANY_USER:
+		id->any_user = value;
+		return 0;
 	case CMA_OPTION_ACK_TIMEOUT:
 		if ((id->route.qp_type != IBV_QPT_RC && id->route.qp_type != IBV_QPT_XRC_SEND) ||
 		    value < 0 || value > ACK_TIMEOUT_MAX)

@@ -201,6 +201,7 @@ static struct cm_service service_of(const struct cma_id *id)
 	struct cm_service service = { .id = cma_service_id(claim->space, claim->number),
 		                      .host = id->binding->host,
 		                      .port = claim->port,
+		                      .any_user = id->any_user,
 		                      .datagram = id->route.qp_type == IBV_QPT_UD };
 
 	if (claim->family != AF_IB && !both_families)

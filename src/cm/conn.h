@@ -244,6 +244,12 @@ void dispatch_stale(struct cm *cm, const struct cm_conn *conn);
 /* Tells its new owner of a request that was taken in for one of its listeners. */
 void dispatch_request(struct cm *cm, handle_t owner, handle_t connection);
 
+/* users.c: peers on this machine that belong to other users. `listener` may be NULL. */
+bool user_may_connect(const struct cm *cm, const struct arrival *request,
+                      const struct listener_record *listener);
+/* Lets the peer's packets into this process. */
+void user_invite(const struct cm *cm, const struct cm_conn *conn);
+
 /* stopped.c */
 /* Whether the member has left its inbox unread for half a second. Asking starts the count. */
 bool member_is_stopped(const struct cm *cm, handle_t member, inbox_mark_t *mark);

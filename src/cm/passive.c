@@ -100,6 +100,8 @@ void passive_take_req(struct cm *cm, struct arrival *arrival, struct listener_re
 	count(cm, port, CM_COUNT_REQS_RECEIVED);
 	if (names_another_sender(cm, arrival)) {
 		send_refusal(cm, arrival, CM_REJ_GID);
+	} else if ((listener || stale) && !user_may_connect(cm, arrival, listener)) {
+		send_refusal(cm, arrival, CM_REJ_CONSUMER);
 	} else if (verdict == VERDICT_REDIRECT || (verdict == VERDICT_VETO && listener)) {
 		if (gives_up)
 			explain_veto_sent(cm->fabric, arrival->datagram, req, &veto);
@@ -146,6 +148,7 @@ void send_rep(struct step *step)
 	conn->initiator_depth = rep->initiator_depth;
 	rep->ca_guid = step->id->cm->fabric->nodes[conn->node].guid;
 	rep->psn = conn->receive_psn;
+	user_invite(step->id->cm, conn);
 	send_until_answered(step->id, step->outgoing);
 }
 

@@ -23,6 +23,7 @@ int sidr_send_request(struct cm_id *id, const struct cm_request *request)
 	conn->response_timeout = CM_RESPONSE_TIMEOUT;
 	conn->max_retries = CM_RETRIES;
 	conn->state = CM_SIDR_REQ_SENT;
+	user_invite(id->cm, conn);
 	send_until_answered(id, &message);
 	return 0;
 }
@@ -65,6 +66,10 @@ static void describe_request(const struct cm *cm, const struct arrival *arrival,
 void sidr_take_request(struct cm *cm, const struct arrival *arrival,
                        struct listener_record *listener)
 {
+	if (listener && !user_may_connect(cm, arrival, listener)) {
+		sidr_refuse(cm, arrival, CM_SIDR_REFUSED);
+		return;
+	}
 	struct cm_id *id = listener ? id_create(cm) : NULL;
 	struct cm_conn *conn = id ? conn_create(id, arrival->datagram->port) : NULL;
 

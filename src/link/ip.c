@@ -39,6 +39,14 @@ uint16_t ip_endpoint_port(const union ip_endpoint *endpoint)
 	return be16toh(endpoint->in6.sin6_port); /* both families have it there */
 }
 
+bool ip_is_loopback(const struct fabric *fabric)
+{
+	const struct gid *ip = own_address(fabric);
+
+	return gid_is_ipv4(ip) ? *gid_ipv4_bytes(ip) == IN_LOOPBACKNET
+	                       : memcmp(ip->raw, &in6addr_loopback, sizeof(ip->raw)) == 0;
+}
+
 int ip_socket(const struct fabric *fabric)
 {
 	return (int)sys(socket, gid_is_ipv4(own_address(fabric)) ? AF_INET : AF_INET6,

@@ -14,6 +14,9 @@ union ip_endpoint ip_endpoint(const struct fabric *fabric, const struct gid *gid
 struct gid ip_endpoint_gid(const union ip_endpoint *endpoint);
 uint16_t ip_endpoint_port(const union ip_endpoint *endpoint);
 
+/* Whether the networked fabric's own address is one that no other machine can reach. */
+bool ip_is_loopback(const struct fabric *fabric);
+
 /* A close-on-exec UDP socket of the fabric's family, and its binding to the fabric's address. */
 int ip_socket(const struct fabric *fabric);
 int ip_bind(const struct fabric *fabric, int fd, uint16_t port);

@@ -36,6 +36,7 @@ struct network {
 	struct link *link;
 	struct receiver *receiver;
 	struct udp_sender *sender;
+	struct users *users;
 	crc32_function *crc32;
 	int sending_socket;
 	uint32_t room;
@@ -86,6 +87,9 @@ static void admit(struct network *network, const struct roce_envelope *envelope,
 		refuse(network, &envelope->address.sgid, intact);
 		return;
 	}
+	if (!(packet.dest_qp == QPN_GSI ? users_admit_mad : users_admit_packet)(
+		    network->users, &envelope->address.sgid, envelope->source_port))
+		return;
 	packet.address = envelope->address;
 	link_send(network->link, &network->route, &packet, network->receiver, NULL);
 }
@@ -158,22 +162,22 @@ static void make_room(struct network *network, unsigned index)
 }
 
 /* An empty poll is most of a polling program's life, and recvmsg makes the shorter one. */
-static long receive(struct network *network, unsigned room)
+static long receive(struct network *network, int socket, unsigned room)
 {
 	struct mmsghdr *first = network->messages;
 
 	if (room > 1)
-		return sys(recvmmsg, network->source.fd, first, room, MSG_DONTWAIT, NULL);
-	const long size = sys(recvmsg, network->source.fd, &first->msg_hdr, MSG_DONTWAIT);
+		return sys(recvmmsg, socket, first, room, MSG_DONTWAIT, NULL);
+	const long size = sys(recvmsg, socket, &first->msg_hdr, MSG_DONTWAIT);
 
 	first->msg_len = (unsigned)MAX(size, 0);
 	return size >= 0;
 }
 
-static unsigned take_batch(struct network *network, unsigned room)
+static unsigned take_batch(struct network *network, int socket, unsigned room)
 {
 	const struct fabric *fabric = network->member->fabric;
-	const long count = receive(network, room);
+	const long count = receive(network, socket, room);
 
 	if (count <= 0)
 		return 0;
@@ -196,7 +200,7 @@ static bool take(struct member_source *source, enum source_mode mode)
 	unsigned batches = 0, count;
 
 	udp_push(network->sender);
-	while ((count = take_batch(network, room))) {
+	while ((count = take_batch(network, source->fd, room))) {
 		batches++;
 		if (mode == SOURCE_POLL)
 			udp_push_unless_lone(network->sender);
@@ -212,6 +216,19 @@ static bool take(struct member_source *source, enum source_mode mode)
 	return batches > 0;
 }
 
+bool network_take_from(struct network *network, int socket, struct receiver *receiver)
+{
+	struct receiver *own = network->receiver;
+
+	network->receiver = receiver;
+	const unsigned count = take_batch(network, socket, BATCH);
+
+	network->receiver = own;
+	udp_push(network->sender);
+	route_settle(network->member->fabric, &network->route);
+	return count;
+}
+
 void network_send(struct network *network, const struct packet *packet, bool corrupted)
 {
 	udp_add(network->sender, packet, corrupted);
@@ -223,6 +240,11 @@ void network_push(struct network *network)
 		udp_push(network->sender);
 }
 
+struct users *network_users(const struct network *network)
+{
+	return network->users;
+}
+
 uint32_t network_room(const struct network *network)
 {
 	return network->room;
@@ -232,6 +254,7 @@ void network_forsake(struct network *network)
 {
 	fd_release(network->source.fd);
 	fd_release(network->sending_socket);
+	users_forsake(network->users);
 	network->source.fd = network->sending_socket = -1;
 }
 
@@ -250,9 +273,11 @@ static struct network *make(struct member *member, const struct lane *lane, crc3
 {
 	struct network *network = aligned_alloc(CACHE_LINE, sizeof(*network));
 	struct udp_sender *sender = udp_sender_open(member->fabric, lane, crc32);
+	struct users *users = users_open(member);
 
-	if (!network || !sender) {
+	if (!network || !sender || !users) {
 		free(network);
+		users_close(users);
 		udp_sender_close(sender);
 		return NULL;
 	}
@@ -262,6 +287,7 @@ static struct network *make(struct member *member, const struct lane *lane, crc3
 	network->watcher.tell = hear_news;
 	network->member = member;
 	network->sender = sender;
+	network->users = users;
 	network->crc32 = crc32;
 	network->sending_socket = lane->sender;
 	for (unsigned i = 0; i < BATCH; i++)
@@ -289,7 +315,7 @@ int network_open(struct link *link, struct member *member, const struct lane *la
 	if (!network) {
 		fd_release(lane->receiver);
 		fd_release(lane->sender);
-		return crc32 ? fail(err, ENOMEM, "out of memory")
+		return crc32 ? fail(err, ENOMEM, "out of memory or file descriptors")
 		             : fail(err, ENOENT, "RoCE needs " CRC_LIBRARY ": %s", dlerror());
 	}
 	network->link = link;
@@ -312,5 +338,6 @@ void network_close(struct network *network)
 	list_remove(&network->watcher.link);
 	network_forsake(network);
 	udp_sender_close(network->sender);
+	users_close(network->users);
 	free(network);
 }

@@ -3,6 +3,7 @@
 
 #include "link/lanes.h"
 #include "link/link.h"
+#include "link/users.h"
 
 struct network;
 
@@ -20,5 +21,9 @@ void network_forsake(struct network *network);
 void network_send(struct network *network, const struct packet *packet, bool corrupted);
 void network_push(struct network *network);
 
+/* Under the member's lock: takes one batch from another lane's socket. True if anything came. */
+bool network_take_from(struct network *network, int socket, struct receiver *receiver);
+
+struct users *network_users(const struct network *network);
 /* How many bytes of socket buffer a receiver like us has, as the kernel counts them. */
 uint32_t network_room(const struct network *network);

@@ -1,7 +1,7 @@
 #include "srp/access.h"
 
 #include "base/text.h"
-#include "fabric/ethernet.h"
+#include "link/ip.h"
 #include "srp/address.h"
 
 #include <arpa/inet.h>
@@ -36,12 +36,7 @@ struct srp_origin srp_origin_of(const struct fabric *fabric, const struct cma_ro
 
 bool srp_is_exposed(const struct fabric *fabric)
 {
-	if (!fabric_is_networked(fabric))
-		return false;
-	const struct gid *ip = &fabric->ports[NETWORK_HOST_PORT].ip;
-
-	return gid_is_ipv4(ip) ? *gid_ipv4_bytes(ip) != IN_LOOPBACKNET
-	                       : memcmp(ip->raw, &in6addr_loopback, sizeof(ip->raw)) != 0;
+	return fabric_is_networked(fabric) && !ip_is_loopback(fabric);
 }
 
 static bool read_network(const char *word, struct srp_access_rule *rule)

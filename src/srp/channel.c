@@ -120,8 +120,8 @@ static enum cma_space space_of(sa_family_t family)
 	return family == AF_IB ? CMA_SPACE_IB : CMA_SPACE_TCP;
 }
 
-int srp_listen(struct stack *stack, sa_family_t family, uint16_t number, struct cma_client *client,
-               struct cma_id **id)
+int srp_listen(struct stack *stack, sa_family_t family, uint16_t number, bool any_user,
+               struct cma_client *client, struct cma_id **id)
 {
 	union cma_address any = { .ib.sib_family = family };
 	int result = cma_create(stack->cma, space_of(family), IBV_QPT_RC, client, id);
@@ -131,6 +131,7 @@ int srp_listen(struct stack *stack, sa_family_t family, uint16_t number, struct 
 	if (family == AF_IB)
 		any.ib.sib_sid = htobe64(cma_service_id(CMA_SPACE_IB, 0));
 	cma_address_set_number(&any, number);
+	cma_set_option(*id, CMA_OPTION_ANY_USER, any_user);
 	result = cma_bind(*id, &any);
 	return result ? result : cma_listen(*id);
 }

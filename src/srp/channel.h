@@ -43,8 +43,8 @@ struct srp_channel {
 };
 
 /* Listens on a wildcard address of the family. `request` calls srp_channel_adopt. */
-int srp_listen(struct stack *stack, sa_family_t family, uint16_t number, struct cma_client *client,
-               struct cma_id **id);
+int srp_listen(struct stack *stack, sa_family_t family, uint16_t number, bool any_user,
+               struct cma_client *client, struct cma_id **id);
 void srp_channel_adopt(struct srp_channel *channel, struct srp_waiter *waiter, struct cma_id *id,
                        const struct cma_event *request);
 /* `source` may be of family zero. */

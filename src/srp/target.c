@@ -49,8 +49,8 @@ static int start_listening(struct srp_target *target)
 	int result = 0;
 
 	for (size_t i = 0; !result && i < LISTENERS; i++)
-		result = srp_listen(stack, FAMILIES[i], target->plan.number, &target->listener,
-		                    &target->listeners[i]);
+		result = srp_listen(stack, FAMILIES[i], target->plan.number, target->plan.any_user,
+		                    &target->listener, &target->listeners[i]);
 	return result ? result : io_unit_add(&stack->member, &controller, &target->controller);
 }
 

@@ -12,6 +12,7 @@ struct srp_target_plan {
 	struct scsi_units units;
 	uint16_t number; /* the RDMA CM's port number, from which the service ID follows */
 	const struct srp_access *access; /* NULL lets everyone in */
+	bool any_user;                   /* `access` alone judges this machine's other users */
 	/* Hears of refused logins and failed channels, as `why` does. May be NULL. */
 	void (*complain)(const char *text);
 };

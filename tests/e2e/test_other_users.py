@@ -1,4 +1,4 @@
-"""Another user can neither join a fabric nor plant one.
+"""Another user can neither join a fabric, nor plant one, nor reach it by RoCE unasked.
 
 Playing two users takes root, or subordinate IDs for a user namespace. Each test has a /dev/shm of
 its own, so that the fabric is in its usual place.
@@ -27,7 +27,7 @@ class TwoUsers(FabricTest):
         """The PID namespace ends, with the script, all that it has started."""
         require("unshare", "setpriv", "ibv_devinfo")
         user = [] if os.geteuid() == 0 else ["--map-root-user", "--map-auto"]
-        unshare = ["unshare", *user, "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
+        unshare = ["unshare", *user, "--mount", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
         probe = [*unshare, "setpriv", f"--reuid={OTHER}", "true"]
         if subprocess.run(probe, capture_output=True, check=False).returncode:
             lacking("root or subordinate user IDs, and mount and PID namespaces")
@@ -63,6 +63,104 @@ class Joining(TwoUsers):
     def test_root_is_refused_too(self) -> None:
         run = self.play(f"owner softband up; refused env SOFTBAND_DIR={BASE} softband run true")
         self.assertIn(f"belongs to user {OWNER}", run.stdout)
+
+
+class Roce(TwoUsers):
+    """The owner's fabric is at $A, and the other user's at $B."""
+
+    def over(self, a: str, b: str, script: str) -> Process:
+        require("ip", "rping", "udaddy", "ibv_ud_pingpong", "ibv_rc_pingpong", "nbdkit", "nbdcopy")
+        return self.play(
+            f"""ip link set lo up; ip link add eth0 type veth peer eth1; ip link set eth1 up
+            ip link set eth0 up; A={a}; B={b}
+            for n in 1 2; do
+                ip address add 192.0.2.$n/24 dev eth0
+                ip address add 2001:db8::$n/64 dev eth0 nodad
+            done
+            owner softband up --roce $A; other softband up --roce $B
+            {script}"""
+        )
+
+    def test_listeners_refuse_until_the_owner_says_so(self) -> None:
+        script = f"""owner softband run -- rping -s -a $A -p 7000 -C 1 & server=$!
+            owner softband run -- udaddy -b $A &
+            owner softband wait n1:7174; owner softband wait n1:7000
+            owner softband set n1 roce.allow_user={OTHER + 1}
+            refused other softband run -- rping -c -a $A -p 7000 -C 1
+            other softband run -- udaddy -s $A 2>&1 || true
+            owner softband why
+            owner softband set n1 roce.allow_user={OTHER}
+            other softband run -- rping -c -a $A -p 7000 -C 1 -v; wait $server"""
+        pairs = ["127.0.0.2 127.0.0.3", "192.0.2.1 192.0.2.2", "2001:db8::1 2001:db8::2"]
+        for pair in [*pairs, "192.0.2.1 127.0.0.3"]:
+            with self.subTest(pair):
+                said = " ".join(self.over(*pair.split(), script).stdout.split())
+                self.assertIn("RDMA_CM_EVENT_REJECTED, error 28", said)
+                self.assertIn("RDMA_CM_EVENT_UNREACHABLE, error: 2", said)
+                self.assertIn(f"which is user {OTHER}'s on this machine", said)
+                self.assertIn("rdma-ping-0", said)
+
+    def test_so_do_qps_that_are_connected_by_hand(self) -> None:
+        for program in ("ibv_ud_pingpong", "ibv_rc_pingpong"):
+            with self.subTest(program):
+                run = self.over(
+                    "127.0.0.2",
+                    "127.0.0.3",
+                    f"""other softband set n1 roce.allow_user=any
+                    pair() {{
+                        owner softband run -- {program} -g 1 -e -n 1 -p $1 & server=$!
+                        owner softband wait n1:$1
+                        other softband run -- {program} -g 1 -e -n 1 -p $1 $A &
+                    }}
+                    pair 1111 >first 2>&1
+                    until owner softband why | grep 'refused a packet'; do sleep 0.01; done
+                    kill -0 $server; refused grep iters first
+                    owner softband set n1 roce.allow_user=any
+                    pair 2222; wait $server""",
+                )
+                self.assertIn("1 iters in", run.stdout)
+
+    def test_nor_can_one_send_from_an_address_of_the_owners(self) -> None:
+        # A datagram for QP 0x10012, with the right ICRC.
+        send = """
+import socket, struct, zlib
+ones, ends = bytes([255] * 8), bytes([127, 0, 0, 4, 127, 0, 0, 2])
+packet = struct.pack(">5I", 0x6400FFFF, 0x10012, 0, 0x11111111, 1) + bytes(8)
+ip = struct.pack(">HHIBBH", 0x45FF, 32 + len(packet), 0x4000, 255, 17, 0xFFFF) + ends
+udp = struct.pack(">4H", 5000, 4791, 12 + len(packet), 0xFFFF)
+icrc = zlib.crc32(ones + ip + udp + packet[:4] + ones[:1] + packet[5:])
+port = socket.socket(type=socket.SOCK_DGRAM)
+port.bind(("127.0.0.4", 5000))
+port.sendto(packet + struct.pack("<I", icrc), ("127.0.0.2", 4791))
+input()"""
+        run = self.over(
+            "127.0.0.2",
+            "127.0.0.3",
+            f"""owner SOFTBAND_FABRIC=second softband up --roce 127.0.0.4
+            sleep 60 | other python3 -c '{send}' &
+            until owner softband why | grep refused; do sleep 0.01; done""",
+        )
+        self.assertIn("refused a packet from 127.0.0.4 on this machine", run.stdout)
+
+    def test_an_srp_target_is_closed_to_them_without_a_list(self) -> None:
+        run = self.over(
+            "127.0.0.2",
+            "127.0.0.3",
+            """owner sh -c 'umask 77; echo private >disk; truncate -s 1M disk'
+            owner softband srp serve disk &
+            owner softband srp serve --port 1 --allow 127.0.0.9 disk &
+            owner softband srp serve --port 2 --allow $B disk &
+            owner softband srp serve --port 3 --allow-any disk &
+            for port in 5555 1 2 3; do owner softband wait n1:$port; done
+            for port in 5555 1; do refused other softband srp nbd --socket s $A:$port; done
+            for port in 2 3; do
+                other softband srp nbd --socket s$port $A:$port &
+                until [ -S s$port ]; do sleep 0.01; done
+                other nbdcopy "nbd+unix:///?socket=s$port" copy$port; cmp disk copy$port
+            done
+            owner softband why""",
+        )
+        self.assertIn("refused a connection from 127.0.0.3", run.stdout)
 
 
 class Planting(TwoUsers):

@@ -161,7 +161,7 @@ static void open_networked(struct world *world)
 	const struct fabric *fabric = &world->sim->fabric;
 
 	assert_int_equal(ethernet_adopt_network(fabric, &own, &interface, &err), 0);
-	fabric_changed(fabric);
+	sim_set(world->sim, "n1", "roce.allow_user=any"); /* the peer has no socket on port 4791 */
 	world->stack = sim_join(world->sim, "n1");
 	const struct lane lane = { 1, bound_socket(&own, fabric, &near), -1 };
 
