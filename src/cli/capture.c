@@ -1,11 +1,20 @@
 /* softband capture start FILE | stop */
+#include "cli/capture.h"
+
 #include "base/sys.h"
 #include "cli/capture_sink.h"
 #include "cli/cli.h"
+#include "cli/lifecycle.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+enum {
+	QUIET_ATTEMPTS = 200,
+	ATTEMPT_MILLISECONDS = 10,
+};
 
 static int already_running(void)
 {
@@ -17,6 +26,26 @@ static int unanswered(int result)
 	return cli_fail("the fabric's supervisor did not answer: %s", strerror(-result));
 }
 
+static int create(const char *path)
+{
+	const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC;
+
+	/* Opening a FIFO waits for its reader. */
+	for (unsigned attempt = 0;; attempt++) {
+		const int file = open(path, flags | O_NONBLOCK, 0666);
+		struct stat status;
+
+		if (file >= 0 || errno != ENXIO || stat(path, &status) < 0 ||
+		    !S_ISFIFO(status.st_mode))
+			return file;
+		if (attempt == QUIET_ATTEMPTS)
+			break;
+		poll(NULL, 0, ATTEMPT_MILLISECONDS);
+	}
+	cli_fail("waiting for a program to read %s", path);
+	return open(path, flags, 0666);
+}
+
 /* The file is opened here, so that its path and permissions are the caller's. */
 static int start_capture(const struct fabric *fabric, const char *path)
 {
@@ -24,7 +53,7 @@ static int start_capture(const struct fabric *fabric, const char *path)
 
 	if (fabric->root->capturing)
 		return already_running();
-	const int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+	const int file = create(path);
 
 	if (file < 0)
 		return cli_fail("cannot create %s: %s", path, strerror(errno));
@@ -40,6 +69,35 @@ static int start_capture(const struct fabric *fabric, const char *path)
 	return EXIT_SUCCESS;
 }
 
+static int incomplete(int error)
+{
+	return cli_fail("the capture is incomplete, because its file could not be written: %s",
+	                capture_failure(error));
+}
+
+/* Before any question to the supervisor, which a stalled capture may hold up too. */
+static bool announce_stop(int folder)
+{
+	struct fabric fabric;
+
+	if (folder < 0 || fabric_open(&fabric, folder, NULL) < 0)
+		return false;
+	const bool capturing = fabric.root->capture_stopping = fabric.root->capturing;
+
+	fabric_close(&fabric);
+	return capturing;
+}
+
+void capture_finish(int folder)
+{
+	struct capture_answer answer;
+
+	if (announce_stop(folder) && lifecycle_ping(folder, NULL) == 0 &&
+	    capture_sink_ask(folder, TAP_STOP, -1, &answer) == 0 && answer.error &&
+	    answer.error != ESRCH)
+		incomplete(answer.error);
+}
+
 static int stop_capture(const struct fabric *fabric)
 {
 	struct capture_answer answer;
@@ -50,9 +108,7 @@ static int stop_capture(const struct fabric *fabric)
 	if (answer.error == ESRCH)
 		return cli_fail("no capture is running");
 	if (answer.error)
-		return cli_fail(
-			"the capture is incomplete, because its file could not be written: %s",
-			strerror(answer.error));
+		return incomplete(answer.error);
 	printf("%" PRIu64 " packet%s captured\n", answer.packets, answer.packets == 1 ? "" : "s");
 	return EXIT_SUCCESS;
 }
@@ -65,6 +121,12 @@ int cmd_capture(int argc, char **argv)
 
 	if (!starts && !stops)
 		return cli_usage("capture", "expected `start FILE` or `stop`");
+	if (stops) {
+		const int folder = folder_open(false, NULL, NULL);
+
+		announce_stop(folder);
+		sys_close(folder);
+	}
 	if (!cli_open_fabric(&fabric))
 		return EXIT_FAILURE;
 	const int status = starts ? start_capture(&fabric, argv[2]) : stop_capture(&fabric);

@@ -1,6 +1,8 @@
 /* Wireshark 4.0 does not know pcap's own link type for InfiniBand, so packets go in ERF records. */
 #include "cli/capture_file.h"
 
+#include "base/sys.h"
+#include "fabric/control.h"
 #include "wire/crc.h"
 #include "wire/field.h"
 #include "wire/roce.h"
@@ -8,7 +10,10 @@
 #include <errno.h>
 #include <libdeflate.h>
 #include <pcap/pcap.h>
+#include <poll.h>
 #include <unistd.h>
+
+#define STALL_STEP (50 * MSEC)
 
 enum {
 	ERF_HEADER_SIZE = 16,
@@ -34,13 +39,45 @@ static const struct field erf_header[] = {
 };
 /* clang-format on */
 
-int capture_file_open(struct capture_file *file, int fd, bool ethernet)
+/* A reader may take its time while the capture runs, but must not hold up its end for ever. */
+static ssize_t write_bytes(void *cookie, const char *bytes, size_t size)
 {
-	FILE *stream = fdopen(fd, "w");
+	const struct capture_file *file = cookie;
+	nsec_t stalled = 0;
+	size_t done = 0;
+
+	while (done < size && !file->error) {
+		const long written = sys(write, file->fd, bytes + done, size - done);
+
+		if (written >= 0) {
+			done += (size_t)written;
+			stalled = 0;
+		} else if (written != -EAGAIN || stalled >= CAPTURE_STALL_MAX) {
+			errno = written == -EAGAIN ? ETIMEDOUT : (int)-written;
+			break;
+		} else if (control_await(file->fd, POLLOUT, STALL_STEP) < 0 && *file->stopping) {
+			stalled += STALL_STEP;
+		}
+	}
+	return (ssize_t)done;
+}
+
+static int close_descriptor(void *cookie)
+{
+	return close(((const struct capture_file *)cookie)->fd);
+}
+
+int capture_file_open(struct capture_file *file, int fd, bool ethernet,
+                      const _Atomic bool *stopping)
+{
+	FILE *stream = fopencookie(
+		file, "w",
+		(cookie_io_functions_t){ .write = write_bytes, .close = close_descriptor });
 	pcap_t *format = ethernet ? pcap_open_dead(DLT_EN10MB, ROCE_FRAME_MAX)
 	                          : pcap_open_dead(DLT_ERF, RECORD_MAX);
 
-	*file = (struct capture_file){ .ethernet = ethernet };
+	*file = (struct capture_file){ .fd = fd, .ethernet = ethernet, .stopping = stopping };
+	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 	if (stream && format)
 		file->dumper = pcap_dump_fopen(format, stream); /* closes it on failure */
 	else if (stream)

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#define CLOSE_PATIENCE (2 * SEC)
+#define CLOSE_PATIENCE (750 * MSEC) /* twice this is within what `down` gives the supervisor */
 
 struct capture_sink {
 	const struct fabric *fabric;
@@ -44,7 +44,9 @@ static int start(struct capture_sink *sink, int fd)
 		sys_close(fd);
 		return -EBUSY;
 	}
-	const int result = capture_file_open(&sink->file, fd, fabric_is_ethernet(sink->fabric));
+	sink->fabric->root->capture_stopping = false;
+	const int result = capture_file_open(&sink->file, fd, fabric_is_ethernet(sink->fabric),
+	                                     &sink->fabric->root->capture_stopping);
 
 	set_capturing(sink->fabric, result == 0);
 	return result;
@@ -56,6 +58,11 @@ static int stop(struct capture_sink *sink)
 	return sink->file.dumper ? capture_file_close(&sink->file) : -ESRCH;
 }
 
+const char *capture_failure(int error)
+{
+	return error == ETIMEDOUT ? "its reader has stopped reading" : strerror(error);
+}
+
 /* The file stays open, so that `capture stop` can report the failure. */
 static void give_up_if_failed(const struct capture_sink *sink)
 {
@@ -64,7 +71,7 @@ static void give_up_if_failed(const struct capture_sink *sink)
 	journal_note(sink->fabric, NO_INDEX, "capture",
 	             "The capture ended early, because its file could not be written: %s. Run "
 	             "`softband capture stop`, and start again with another file.",
-	             strerror(sink->file.error));
+	             capture_failure(sink->file.error));
 	set_capturing(sink->fabric, false);
 }
 
@@ -149,8 +156,13 @@ void capture_sink_close(struct capture_sink *sink)
 
 	send_command(sink->fabric->folder, TAP_END, PARCEL_EMPTY, &patience);
 	/* A pipe that nobody reads must not keep the fabric up: the thread ends with us. */
-	if (pthread_timedjoin_np(sink->thread, NULL, &deadline) != 0)
+	if (pthread_timedjoin_np(sink->thread, NULL, &deadline) != 0) {
+		journal_note(
+			sink->fabric, NO_INDEX, "capture",
+			"The capture is incomplete, because its reader was behind when the fabric "
+			"ended. `softband capture stop` waits for a slow reader.");
 		return;
+	}
 	sys_close(sink->socket);
 	free(sink);
 }

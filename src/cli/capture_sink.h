@@ -14,6 +14,9 @@ struct capture_sink *capture_sink_open(const struct fabric *fabric, struct error
 /* Finishes a running capture. Call it before closing the fabric; NULL is harmless. */
 void capture_sink_close(struct capture_sink *sink);
 
+/* A file's error in words. */
+const char *capture_failure(int error);
+
 struct capture_answer {
 	int error; /* EBUSY or ESRCH if a capture is, or is not, running; otherwise the file's */
 	uint64_t packets;

@@ -31,6 +31,7 @@ int cmd_demo(int argc, char **argv);
 int cmd_complete(int argc, char **argv);
 int cmd_supervise(int argc, char **argv);
 int cmd_keep_ipoib(int argc, char **argv);
+int cmd_clean_up_job(int argc, char **argv);
 
 /* Prints "softband: " and the message on stderr, and returns EXIT_FAILURE. */
 PRINTF(1, 2) int cli_fail(const char *format, ...);

@@ -34,11 +34,15 @@ static int cmd_version(int argc, char **argv)
 /* clang-format off */
 static const struct command COMMANDS[] = {
 	{ "run", cmd_run, "run a program on a host of the fabric",
-	  "softband run [--host HOST] [--sdp] [--ipoib] [--] COMMAND...",
+	  "softband run [--host HOST] [--sdp] [--ipoib] [--private] [--topology FILE]" OR
+	  "             [--sm builtin|none] [--partitions FILE] [--link infiniband|ethernet]" OR
+	  "             [--roce ADDRESS] [--] COMMAND...",
 	  "Joins the fabric as HOST (default: the first) and becomes COMMAND. If the fabric is not\n"
 	  "up, this starts the default one, which ends by itself after its last program.\n"
 	  "--sdp carries its TCP sockets over SDP, wherever the peer has SDP too.\n"
 	  "--ipoib runs it in the host's own network namespace, with a real interface ib0.\n"
+	  "--private gives COMMAND and its children a fabric that nothing else shares, and prints\n"
+	  "`why` if COMMAND fails. The options after it describe that fabric, as they do for `up`.\n"
 	  "Exits with COMMAND's status; 125 if run itself fails, 126 if COMMAND cannot be run,\n"
 	  "127 if it is not found.\n"
 	  "It works through LD_PRELOAD, which does not reach everywhere:\n"
@@ -61,7 +65,9 @@ static const struct command COMMANDS[] = {
 	  "Programs that are still on it get a fatal device event.\n" },
 	{ "status", cmd_status, "show the hosts, or one host's settings, ports and counters",
 	  "softband status [HOST] [--json]" OR
+	  "softband status --all [--json]" OR
 	  "softband status --dot",
+	  "--all lists the fabrics that are up, those of `run --private` too.\n"
 	  "--dot draws the fabric for Graphviz, with failed links in red.\n" },
 	{ "set", cmd_set, "change a host's settings",
 	  "softband set HOST|all KEY=VALUE..." OR
@@ -136,6 +142,8 @@ static const struct command COMMANDS[] = {
 	  "The fabric's own process, which `up` and `run` start.\n" },
 	{ "keep-ipoib", cmd_keep_ipoib, NULL, "softband keep-ipoib FABRIC",
 	  "Holds the hosts' namespaces and runs their IPoIB drivers. `run --ipoib` starts it.\n" },
+	{ "clean-up-job", cmd_clean_up_job, NULL, "softband clean-up-job FABRIC",
+	  "Ends a private job if the `run --private` that started it does not.\n" },
 };
 /* clang-format on */
 

@@ -28,6 +28,7 @@ static void keep_only(int report)
 
 static _Noreturn void become_daemon(const struct folder *folder, const char *command, int report)
 {
+	const char *job = getenv(ENV_JOB);
 	char base[PATH_MAX], program[PATH_MAX];
 
 	keep_only(report);
@@ -36,6 +37,9 @@ static _Noreturn void become_daemon(const struct folder *folder, const char *com
 	unsetenv("LD_PRELOAD");
 	unsetenv(ENV_HOST);
 	unsetenv(ENV_LEASE);
+	if (job)
+		setenv(ENV_DAEMON_OF, job, true);
+	unsetenv(ENV_JOB);
 	sys(chdir, "/");
 	/* Under valgrind the link itself leads to the tool. But only it outlasts an upgrade. */
 	if (installed_program(program, NULL) == 0)

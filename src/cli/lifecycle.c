@@ -1,7 +1,11 @@
 #include "cli/lifecycle.h"
 
 #include "base/sys.h"
+#include "cli/capture.h"
+#include "cli/ipoib/enter.h"
+#include "cli/job_fabrics.h"
 #include "cli/partitions.h"
+#include "cli/safe_path.h"
 #include "cli/supervisor.h"
 #include "fabric/build.h"
 #include "fabric/ethernet.h"
@@ -15,14 +19,62 @@
 /* How long a supervisor has to finish its capture and exit, before it is killed. */
 #define EXIT_PATIENCE (2 * SEC)
 
+#define NEXT_LEASE_FIFO LEASE_FIFO ".new"
+
+enum {
+	REMOVAL_ATTEMPTS = 100
+};
+
 static const char *const LASTING_FILES[] = { JOURNAL_FILE, LEASE_FIFO, NULL };
+
+/*
+ * The lease also marks a folder whose files are ours to remove. It is made with the folder and
+ * goes only with it, since a program of an ended fabric may add files at any moment.
+ */
+static int mark(int folder, const char *name)
+{
+	return (int)sys(mknodat, folder, name, S_IFIFO | 0600, 0);
+}
+
+static bool is_marked(int folder)
+{
+	struct stat status;
+
+	return sys(newfstatat, folder, LEASE_FIFO, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+	       S_ISFIFO(status.st_mode);
+}
+
+int lifecycle_make_base(char path[PATH_MAX], struct error *err)
+{
+	/* Owners cannot be told apart in IPoIB's user namespace, and the path has passed outside.
+	 */
+	const bool checks = !getenv(ENV_IPOIB);
+	int result = folder_base_path(path, err) ?: checks ? safe_path_check(path, err) : 0;
+
+	if (result < 0)
+		return result;
+	result = folder_open_base(true, path, err);
+	sys_close(result);
+	/* Again, since somebody else may just have made the directory. */
+	return result < 0 ? result : checks ? safe_path_check(path, err) : 0;
+}
+
+static int open_or_make(char path[PATH_MAX], struct error *err)
+{
+	int folder = lifecycle_make_base(path, err) ?: folder_open(false, path, err);
+
+	if (folder == -ENOENT && (folder = folder_open(true, path, err)) >= 0)
+		mark(folder, LEASE_FIFO);
+	return folder;
+}
 
 int lifecycle_lock(struct folder *folder, bool create, struct error *err)
 {
 	int result;
 
 	do {
-		folder->fd = folder_open(create, folder->path, err);
+		folder->fd = create ? open_or_make(folder->path, err)
+		                    : folder_open(false, folder->path, err);
 		if (folder->fd < 0)
 			return folder->fd;
 		result = folder_lock(folder->fd, true);
@@ -63,17 +115,32 @@ static int explain_silence(int result, int socket, struct error *err)
 	            folder_fabric_name(), supervisor_pid(socket));
 }
 
-int lifecycle_ping(int folder, struct error *err)
+/* Returns an enum fabric_use. */
+static int ask_use(int folder, struct error *err)
 {
 	const int socket = control_connect(folder);
-	uint32_t answer;
-	int result = socket < 0 ? socket
-	                        : control_ask(socket, CONTROL_PING, 0, CONTROL_PATIENCE, &answer);
+	uint32_t use = FABRIC_IN_USE;
+	int result =
+		socket < 0 ? socket : control_ask(socket, CONTROL_PING, 0, CONTROL_PATIENCE, &use);
 
 	if (result < 0)
 		result = explain_silence(result, socket, err);
 	sys_close(socket);
-	return result;
+	return result ?: (int)use;
+}
+
+int lifecycle_ping(int folder, struct error *err)
+{
+	const int use = ask_use(folder, err);
+
+	return MIN(use, 0);
+}
+
+static int ask_use_by_programs(int folder, struct error *err)
+{
+	const int use = ask_use(folder, err);
+
+	return use == FABRIC_UNLEASED && ipoib_end_if_idle(folder) ? ask_use(folder, err) : use;
 }
 
 int lifecycle_open(struct fabric *fabric, struct error *err)
@@ -82,9 +149,12 @@ int lifecycle_open(struct fabric *fabric, struct error *err)
 
 	if (folder < 0)
 		return folder == -ENOENT ? folder_not_up(err) : folder;
-	int result = lifecycle_ping(folder, err);
+	int result = ask_use_by_programs(folder, err);
 
-	if (result == 0)
+	/* A setting or a fault given to it would be lost without a word. */
+	if (result == FABRIC_IDLE)
+		result = folder_not_up(err);
+	if (result >= 0)
 		result = fabric_open(fabric, folder, err);
 	/* It may have ended since the ping. */
 	if (result < 0 && result != -ETIMEDOUT && lifecycle_ping(folder, NULL) == -ENODEV)
@@ -93,64 +163,59 @@ int lifecycle_open(struct fabric *fabric, struct error *err)
 	return result;
 }
 
-/* The lease is made first and removed last, so it marks a folder whose files are ours to remove. */
-static bool is_marked(const struct folder *folder)
+bool lifecycle_is_abandoned(int folder)
 {
-	struct stat status;
+	if (!is_marked(folder) || sys(faccessat, folder, SEGMENT_FILE, F_OK) < 0)
+		return false;
+	const int socket = control_connect(folder);
 
-	return sys(newfstatat, folder->fd, LEASE_FIFO, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-	       S_ISFIFO(status.st_mode);
+	sys_close(socket);
+	return control_found_nobody(socket);
 }
 
-static void remove_files(const struct folder *folder)
-{
-	if (!is_marked(folder))
-		return;
-	folder_empty(folder->fd, LASTING_FILES);
-	sys(unlinkat, folder->fd, LEASE_FIFO, 0);
-}
-
-static bool journal_is_blank(int folder)
+bool lifecycle_has_failures(int folder)
 {
 	struct journal *journal = journal_open(folder, NULL);
 	struct journal_entry *entries = calloc(JOURNAL_ENTRIES, sizeof(*entries));
-	const bool blank = journal && entries && journal_read(journal, entries) == 0;
+	const bool has = journal && (!entries || journal_read(journal, entries) > 0);
 
 	free(entries);
-	if (journal)
-		journal_close(journal);
-	return blank;
+	journal_close(journal);
+	return has;
 }
 
 void lifecycle_clear(const struct folder *folder)
 {
-	remove_files(folder);
-	if (journal_is_blank(folder->fd))
+	if (!is_marked(folder->fd)) {
+		sys(unlinkat, AT_FDCWD, folder->path, AT_REMOVEDIR);
+		return;
+	}
+	for (unsigned attempt = 0; attempt < REMOVAL_ATTEMPTS; attempt++) {
+		folder_empty(folder->fd, LASTING_FILES);
+		if (lifecycle_has_failures(folder->fd))
+			return;
 		sys(unlinkat, folder->fd, JOURNAL_FILE, 0);
-	sys(unlinkat, AT_FDCWD, folder->path, AT_REMOVEDIR);
+		sys(unlinkat, folder->fd, LEASE_FIFO, 0);
+		const int result = (int)sys(unlinkat, AT_FDCWD, folder->path, AT_REMOVEDIR);
+
+		if (result == 0 || mark(folder->fd, LEASE_FIFO) < 0 || result != -ENOTEMPTY)
+			return;
+	}
 }
 
-/* A program that outlives its fabric may still make files. Only bells' names are ours alone. */
-static bool holds_only_leavings(int folder)
-{
-	static const char *const BELLS[] = { "bell-*", NULL };
-	static const char *const ALL[] = { JOURNAL_FILE, "bell-*",           "srp-initiators",
-		                           "sysfs",      (MANAGER_STEM "*"), NULL };
-	const bool has_journal = sys(faccessat, folder, JOURNAL_FILE, F_OK) == 0;
-
-	return folder_is_empty(folder, has_journal ? ALL : BELLS);
-}
-
+/* The lease is a new one, which no program of an earlier fabric holds. */
 static int claim_folder(const struct folder *folder, struct error *err)
 {
-	remove_files(folder);
-	if (!holds_only_leavings(folder->fd))
+	if (!is_marked(folder->fd) &&
+	    !folder_is_empty(folder->fd, (const char *const[]){ JOURNAL_FILE, "bell-*", NULL }))
 		return fail(err, ENOTEMPTY,
 		            "%s holds files that are not a fabric's; "
 		            "choose another " ENV_FABRIC " or " ENV_DIR,
 		            folder->path);
 	folder_empty(folder->fd, LASTING_FILES);
-	const int result = (int)sys(mknodat, folder->fd, LEASE_FIFO, S_IFIFO | 0600, 0);
+	const int result = mark(folder->fd, NEXT_LEASE_FIFO)
+	                           ?: (int)sys(renameat2, folder->fd, NEXT_LEASE_FIFO, folder->fd,
+	                                       LEASE_FIFO, 0);
 
 	return result < 0 ? fail(err, -result, "cannot write in %s: %s", folder->path,
 	                         strerror(-result))
@@ -165,6 +230,7 @@ static int make_segment(int folder, const struct fabric_plan *plan, struct error
 	if (result < 0)
 		return result;
 	fabric.root->automatic = plan->automatic;
+	fabric.root->provisional = plan->provisional;
 	result = fabric_build(&fabric, plan->topology, err);
 	if (result == 0 && plan->link_layer == LINK_ETHERNET)
 		ethernet_adopt(&fabric);
@@ -190,6 +256,8 @@ int lifecycle_start(const struct folder *folder, const struct fabric_plan *plan,
 		return result;
 	result = make_segment(folder->fd, plan, err);
 	if (result == 0)
+		result = job_fabrics_add(folder, err);
+	if (result == 0)
 		result = supervisor_spawn(folder, err);
 	if (result < 0)
 		lifecycle_clear(folder);
@@ -201,17 +269,22 @@ static bool has_exited(int socket)
 	return control_await(socket, 0, EXIT_PATIENCE) == 0;
 }
 
-int lifecycle_stop_if_idle(const struct folder *folder)
+int lifecycle_stop_if_idle(const struct folder *folder, struct error *err)
 {
+	const int use = ask_use_by_programs(folder->fd, err);
+
+	if (use != FABRIC_IDLE)
+		return MIN(use, 0);
 	const int socket = control_connect(folder->fd);
 	uint32_t ending = 0;
 	const int result =
 		socket < 0 ? socket
 			   : control_ask(socket, CONTROL_END_IF_IDLE, 0, CONTROL_PATIENCE, &ending);
-	const bool gone = control_found_nobody(result) || (ending && has_exited(socket));
 
 	sys_close(socket);
-	return gone ? 0 : -EBUSY;
+	if (result == 0 && !ending)
+		return 0;
+	return lifecycle_stop(folder, err) ?: -ENODEV;
 }
 
 static bool end_supervisor(int socket)
@@ -230,6 +303,7 @@ static bool end_supervisor(int socket)
 
 int lifecycle_stop(const struct folder *folder, struct error *err)
 {
+	capture_finish(folder->fd);
 	const int socket = control_connect(folder->fd);
 
 	if (socket < 0)

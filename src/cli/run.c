@@ -1,14 +1,17 @@
 #include "cli/run.h"
 
 #include "base/program.h"
+#include "base/sys.h"
+#include "cli/clean_up.h"
 #include "cli/cli.h"
+#include "cli/fabric_options.h"
 #include "cli/installed.h"
 #include "cli/ipoib/enter.h"
 #include "cli/run_command.h"
 #include "cli/run_environment.h"
+#include "cli/run_private.h"
 #include "cli/run_sdp.h"
 #include "fabric/address.h"
-#include "fabric/naming.h"
 #include "link/power.h"
 #include "sm/builtin.h"
 
@@ -19,24 +22,29 @@
 struct wishes {
 	const char *host;
 	bool ipoib;
+	char **command;
 };
 
+/* A fabric that only lingers is replaced, so that a job inherits nothing from the one before. */
 static int ensure_up(const struct folder *folder, struct error *err)
 {
-	struct topology topology;
-	int result = lifecycle_ping(folder->fd, err);
+	struct fabric_options options = { .plan.automatic = true };
+	int result = lifecycle_stop_if_idle(folder, err);
 
-	if (result != -ENODEV)
+	if (result != -ENODEV || (result = fabric_options_load(&options, err)) < 0)
 		return result;
-	if (topology_default(&topology) < 0)
-		return fail(err, ENOMEM, "out of memory");
-	const struct fabric_plan plan = { .topology = &topology, .automatic = true };
-
-	result = naming_rename_devices(&topology, getenv(ENV_DEVICE), err);
-	if (result == 0)
-		result = lifecycle_start(folder, &plan, err);
-	topology_free(&topology);
+	result = lifecycle_start(folder, &options.plan, err);
+	topology_free(&options.topology);
 	return result;
+}
+
+static bool has_segment(void)
+{
+	const int folder = folder_open(false, NULL, NULL);
+	const bool has = folder >= 0 && faccessat(folder, SEGMENT_FILE, F_OK, 0) == 0;
+
+	sys_close(folder);
+	return has;
 }
 
 static int board(const struct folder *folder, const struct fabric *fabric,
@@ -80,6 +88,8 @@ static int join(const struct wishes *wishes, struct error *err)
 	struct folder folder;
 	int result = installed_file(PRELOAD_NAME, library, err);
 
+	if (!has_segment())
+		clean_up_leftovers();
 	if (result == 0)
 		result = lifecycle_lock(&folder, true, err);
 	if (result != 0)
@@ -94,29 +104,50 @@ int run_join(const char *host, struct error *err)
 	return join(&(struct wishes){ .host = host }, err);
 }
 
+static int join_and_become(void *context)
+{
+	const struct wishes *wishes = context;
+	struct error err;
+
+	if (join(wishes, &err) == 0)
+		return run_become(wishes->command);
+	cli_fail("%s", err.text);
+	return EXIT_RUN_FAILED;
+}
+
 int cmd_run(int argc, char **argv)
 {
 	static const struct option OPTIONS[] = { { "host", required_argument, NULL, 'h' },
 		                                 { "ipoib", no_argument, NULL, 'i' },
 		                                 { "sdp", no_argument, NULL, 's' },
+		                                 { "private", no_argument, NULL, 'p' },
+		                                 FABRIC_OPTIONS,
 		                                 { 0 } };
+	struct fabric_options fabric = { 0 };
 	struct wishes wishes = { 0 };
-	bool sdp = false;
+	bool sdp = false, private = false;
 	struct error err;
 
 	for (int option; (option = cli_option(argc, argv, OPTIONS, true)) != -1;) {
-		if (option == '?')
+		if (option == '?' || (option >= OPTION_TOPOLOGY &&
+		                      !fabric_options_take(&fabric, "run", option, optarg)))
 			return EXIT_RUN_FAILED;
 		if (option == 'h')
 			wishes.host = optarg;
 		wishes.ipoib |= option == 'i';
 		sdp |= option == 's';
+		private |= option == 'p';
 	}
+	wishes.command = argv + optind;
 	if (optind == argc)
 		cli_usage("run", "expected a command");
-	else if ((sdp && run_export_sdp(&err) < 0) || join(&wishes, &err) < 0)
+	else if (fabric.given && !private)
+		cli_usage("run",
+		          "to describe the fabric, add --private, or start it with `softband up`");
+	else if (sdp && run_export_sdp(&err) < 0)
 		cli_fail("%s", err.text);
-	else
-		return run_become(argv + optind);
+	else if (fabric_options_agree(&fabric, "run"))
+		return private ? run_private(&fabric, join_and_become, &wishes)
+		               : join_and_become(&wishes);
 	return EXIT_RUN_FAILED;
 }

@@ -32,7 +32,7 @@ static int link_in(const char *place, const char *library, char link[PATH_MAX], 
 	return 0;
 }
 
-static int loadable_path(const struct folder *folder, const char *library, char path[PATH_MAX],
+static int loadable_path(const char *place, const char *library, char path[PATH_MAX],
                          struct error *err)
 {
 	char base[PATH_MAX];
@@ -40,8 +40,8 @@ static int loadable_path(const struct folder *folder, const char *library, char 
 	text_copy(path, PATH_MAX, library);
 	if (loader_can_take(library))
 		return 0;
-	if (folder && loader_can_take(folder->path))
-		return link_in(folder->path, library, path, err);
+	if (place && loader_can_take(place))
+		return link_in(place, library, path, err);
 	const int fd = folder_open_default_base(true, base, err);
 
 	sys_close(fd);
@@ -129,8 +129,11 @@ static bool export_manager_folder(const char *variable, const struct folder *fol
 int run_export(const struct folder *folder, const char *library, const char *host,
                const char *lease, struct error *err)
 {
+	const char *job = getenv(ENV_JOB);
+	/* A private job's programs go on after its `down`. */
+	const char *place = job && access(job, W_OK) == 0 ? job : folder->path;
 	char path[PATH_MAX];
-	const int result = loadable_path(folder, library, path, err);
+	const int result = loadable_path(place, library, path, err);
 
 	if (result < 0)
 		return result;
@@ -140,7 +143,7 @@ int run_export(const struct folder *folder, const char *library, const char *hos
 	    !export_manager_folder("OSM_TMP_DIR", folder, host) ||
 	    !export_fabric(folder, host, lease))
 		return fail(err, errno, "cannot set the environment: %m");
-	return tools_export(folder, err);
+	return tools_export(place, err);
 }
 
 int run_export_first(const char *name, struct error *err)

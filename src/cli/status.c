@@ -204,17 +204,23 @@ int cmd_status(int argc, char **argv)
 {
 	static const struct option OPTIONS[] = { { "json", no_argument, NULL, 'j' },
 		                                 { "dot", no_argument, NULL, 'd' },
+		                                 { "all", no_argument, NULL, 'a' },
 		                                 { 0 } };
 	struct fabric fabric;
-	bool json = false, dot = false;
+	bool json = false, dot = false, all = false;
 
 	for (int option; (option = cli_option(argc, argv, OPTIONS, false)) != -1;) {
 		if (option == '?')
 			return EXIT_USAGE;
-		*(option == 'd' ? &dot : &json) = true;
+		json |= option == 'j';
+		dot |= option == 'd';
+		all |= option == 'a';
 	}
-	if (dot && (json || optind < argc))
+	if (dot && (json || all || optind < argc))
 		return cli_usage("status", "--dot draws the whole fabric, and stands alone");
+	if (all)
+		return optind < argc ? cli_usage("status", "unexpected '%s'", argv[optind])
+		                     : status_print_all(json);
 	if (argc - optind > 1)
 		return cli_usage("status", "unexpected '%s'", argv[optind + 1]);
 	if (!cli_open_fabric(&fabric))

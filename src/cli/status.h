@@ -9,6 +9,9 @@ struct json_object *status_of_host(const struct fabric *fabric, uint32_t host);
 /* One line, which leaves out those that are zero. */
 void status_print_counts(const char *title, const struct json_object *counts);
 
+/* `status --all`. Returns the exit status. */
+int status_print_all(bool json);
+
 /* The picture, on stdout. */
 void status_print_dot(const struct fabric *fabric);
 

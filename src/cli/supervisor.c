@@ -11,6 +11,7 @@
 #include "base/sys.h"
 #include "base/text.h"
 #include "cli/capture_sink.h"
+#include "cli/clean_up.h"
 #include "cli/cli.h"
 #include "cli/daemon.h"
 #include "cli/interface.h"
@@ -66,7 +67,8 @@ struct supervisor {
 	uint64_t idle_bytes; /* the segment's size at the start */
 	nsec_t idle_check_at, retry_at, trim_at;
 	bool ending;
-	bool locked; /* it holds the folder's lock, and so clears the folder */
+	bool locked;     /* it holds the folder's lock, and so clears the folder */
+	bool unattended; /* it ends without the lock, and not at the request of its holder */
 };
 
 static int watch(const struct supervisor *supervisor, struct source *source, uint32_t events)
@@ -90,17 +92,22 @@ static void retry_soon(struct supervisor *supervisor)
 }
 
 /* It asks the kernel, since news of an exit may still be queued behind the question. */
-static bool is_idle(const struct supervisor *supervisor)
+static enum fabric_use use_of(const struct supervisor *supervisor)
 {
 	char byte;
 
 	if (!supervisor->stack.fabric.root->automatic ||
 	    sys(read, supervisor->lease.fd, &byte, 1) != 0)
-		return false;
+		return FABRIC_IN_USE;
 	list_for_each(struct client, client, &supervisor->clients, link)
 		if (client->member && control_await(client->source.fd, 0, 0) < 0)
-			return false;
-	return true;
+			return FABRIC_UNLEASED;
+	return FABRIC_IDLE;
+}
+
+static bool is_idle(const struct supervisor *supervisor)
+{
+	return use_of(supervisor) == FABRIC_IDLE;
 }
 
 static void end_if_idle(struct supervisor *supervisor)
@@ -178,6 +185,8 @@ static uint32_t answer(struct supervisor *supervisor, struct client *client,
 	const struct fabric *fabric = &supervisor->stack.fabric;
 
 	switch (request.verb) {
+	case CONTROL_PING:
+		return use_of(supervisor);
 	case CONTROL_JOIN:
 		if (!client->member && request.value < fabric->root->host_count) {
 			client->member = member_admit(fabric, request.value);
@@ -247,6 +256,7 @@ static void on_signal(struct supervisor *supervisor, UNUSED struct source *sourc
 {
 	supervisor->ending = true;
 	supervisor->locked = folder_lock(supervisor->folder.fd, false) == 0;
+	supervisor->unattended = !supervisor->locked;
 }
 
 static void retry(struct supervisor *supervisor)
@@ -399,7 +409,10 @@ int cmd_supervise(int argc, char **argv)
 		return cli_usage("supervise", "only `up` and `run` start a supervisor");
 	prctl(PR_SET_NAME, "softband");
 	daemon_raise_descriptor_limit(); /* each member costs it two */
+	const pid_t cleaner = clean_up_fork(argv[0]);
+
 	if (start(&supervisor, &err) < 0) {
+		clean_up_cancel(cleaner);
 		fprintf(stderr, "%s\n", err.text);
 		return EXIT_FAILURE;
 	}
@@ -412,6 +425,8 @@ int cmd_supervise(int argc, char **argv)
 	capture_sink_close(supervisor.capture);
 	if (supervisor.locked)
 		lifecycle_clear(&supervisor.folder);
+	if (!supervisor.unattended)
+		clean_up_cancel(cleaner);
 	return EXIT_SUCCESS;
 }
 

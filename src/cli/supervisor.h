@@ -1,4 +1,4 @@
-/* The one process that a fabric has of its own. */
+/* The process that a fabric has of its own. */
 #pragma once
 
 #include "cli/lifecycle.h"

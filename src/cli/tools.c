@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,16 +36,16 @@ const char *tool_command(const char *program)
 }
 
 /* Containers that share the fabric may each have this program in another place. */
-static int make_links(const struct folder *folder, char place[PATH_MAX], struct error *err)
+static int make_links(const char *parent, char place[PATH_MAX], struct error *err)
 {
 	char program[PATH_MAX], link[2 * PATH_MAX];
 	const int result = installed_program(program, err);
 
 	if (result)
 		return result;
-	if (snprintf(place, PATH_MAX, "%s" TOOLS_STEM "%" PRIx64, folder->path,
-	             text_hash(0, program)) >= PATH_MAX)
-		return fail(err, ENAMETOOLONG, "%s is too long a path", folder->path);
+	if (snprintf(place, PATH_MAX, "%s" TOOLS_STEM "%" PRIx64, parent, text_hash(0, program)) >=
+	    PATH_MAX)
+		return fail(err, ENAMETOOLONG, "%s is too long a path", parent);
 	if (mkdir(place, 0700) < 0 && errno != EEXIST)
 		return fail(err, errno, "cannot create %s: %m", place);
 	for (size_t i = 0; i < ARRAY_SIZE(TOOLS); i++) {
@@ -63,11 +64,11 @@ static bool has_entry(const char *list, const char *entry)
 	return false;
 }
 
-int tools_export(const struct folder *folder, struct error *err)
+int tools_export(const char *parent, struct error *err)
 {
 	const char *old = getenv("PATH") ?: DEFAULT_PATH;
 	char place[PATH_MAX], *list;
-	int result = make_links(folder, place, err);
+	int result = make_links(parent, place, err);
 
 	/* PATH has no way to quote a colon. */
 	if (result != 0 || strchr(place, ':') || has_entry(old, place))

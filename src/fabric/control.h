@@ -20,11 +20,17 @@ int control_join(int folder, handle_t *member, uint32_t host, struct error *err)
 
 /* These keep their layout in every version. */
 enum control_verb {
-	CONTROL_PING = 1,
+	CONTROL_PING = 1, /* the answer is an enum fabric_use */
 	CONTROL_JOIN = 2, /* the argument is a host; the answer a handle, or zero if refused */
 	CONTROL_END_IF_IDLE = 3, /* from the holder of the folder's lock; answers 1 if it ends */
 	CONTROL_END = 4,         /* the same, whether idle or not */
 	CONTROL_LANE = 5,        /* see link/lanes.h */
+};
+
+enum fabric_use {
+	FABRIC_IN_USE = 0,   /* or it stays until `down` */
+	FABRIC_IDLE = 1,     /* automatic, and its last program has ended */
+	FABRIC_UNLEASED = 2, /* the same but for some members, which may be IPoIB drivers */
 };
 
 struct control_message {

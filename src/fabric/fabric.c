@@ -8,8 +8,6 @@
 #include <string.h>
 #include <strings.h>
 
-static const char SEGMENT_FILE[] = "segment";
-
 static void find_tables(struct fabric *fabric)
 {
 	fabric->root = segment_at(&fabric->segment, 0);

@@ -4,6 +4,8 @@
 #include "fabric/layout.h"
 #include "wire/gid.h"
 
+#define SEGMENT_FILE "segment"
+
 struct fabric {
 	struct segment segment;
 	struct fabric_root *root;

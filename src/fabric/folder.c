@@ -110,24 +110,65 @@ static int open_private(int parent, const char *name, const char *path, bool cre
 	return result < 0 ? result : fd;
 }
 
-int folder_open_default_base(bool create, char path[PATH_MAX], struct error *err)
+static void name_default_base(char path[PATH_MAX])
 {
 	snprintf(path, PATH_MAX, "/dev/shm/softband-%u", (uid_t)sys(geteuid));
+}
+
+int folder_open_default_base(bool create, char path[PATH_MAX], struct error *err)
+{
+	name_default_base(path);
 	return open_private(AT_FDCWD, path, path, create, err);
 }
 
-static int open_base(bool create, char path[PATH_MAX], struct error *err)
+int folder_base_path(char path[PATH_MAX], struct error *err)
 {
 	const char *base = variable(ENV_DIR);
 	char current[PATH_MAX] = "";
 
 	if (!base)
-		return folder_open_default_base(create, path, err);
-	if (base[0] != '/' && sys(getcwd, current, sizeof(current)) < 0)
+		name_default_base(path);
+	else if (base[0] != '/' && sys(getcwd, current, sizeof(current)) < 0)
 		return fail(err, EINVAL, ENV_DIR " is relative, and the current folder is gone");
-	if (snprintf(path, PATH_MAX, "%s%s%s", current, current[0] ? "/" : "", base) >= PATH_MAX)
+	else if (snprintf(path, PATH_MAX, "%s%s%s", current, current[0] ? "/" : "", base) >=
+	         PATH_MAX)
 		return fail(err, ENAMETOOLONG, ENV_DIR " is too long");
-	return open_directory(AT_FDCWD, path, path, create, 0, err);
+	return 0;
+}
+
+int folder_open_base(bool create, char path[PATH_MAX], struct error *err)
+{
+	if (!variable(ENV_DIR))
+		return folder_open_default_base(create, path, err);
+	return folder_base_path(path, err) ?: open_directory(AT_FDCWD, path, path, create, 0, err);
+}
+
+static int append(char path[PATH_MAX], const char *name, struct error *err)
+{
+	const size_t used = strlen(path);
+
+	if (snprintf(path + used, PATH_MAX - used, "/%s", name) >= (int)(PATH_MAX - used))
+		return fail(err, ENAMETOOLONG, ENV_DIR " is too long");
+	return 0;
+}
+
+/* Seen from outside, a private job's name leads into the job's own SOFTBAND_DIR. */
+static int enter_job(int base, const char *name, char path[PATH_MAX])
+{
+	char inner[FABRIC_NAME_MAX + sizeof("./" JOB_FABRICS)];
+
+	if (strncmp(name, JOB_STEM, strlen(JOB_STEM)) != 0)
+		return base;
+	snprintf(inner, sizeof(inner), ".%s", name);
+	const int job = open_private(base, inner, path, false, NULL);
+	const int fabrics = job < 0 ? job : open_private(job, JOB_FABRICS, path, false, NULL);
+
+	sys_close(job);
+	if (fabrics < 0)
+		return base;
+	sys_close(base);
+	append(path, strcat(inner, "/" JOB_FABRICS), NULL);
+	return fabrics;
 }
 
 int folder_open(bool create, char path[PATH_MAX], struct error *err)
@@ -141,15 +182,12 @@ int folder_open(bool create, char path[PATH_MAX], struct error *err)
 		                       "no slash and no leading dot",
 		            name, FABRIC_NAME_MAX);
 	path = path ? path : own_path;
-	const int base = open_base(create, path, err);
+	int base = folder_open_base(create, path, err);
 
 	if (base < 0)
 		return base;
-	const size_t used = strlen(path);
-	const int folder =
-		snprintf(path + used, PATH_MAX - used, "/%s", name) < (int)(PATH_MAX - used)
-			? open_private(base, name, path, create, err)
-			: fail(err, ENAMETOOLONG, ENV_DIR " is too long");
+	base = enter_job(base, name, path);
+	const int folder = append(path, name, err) ?: open_private(base, name, path, create, err);
 
 	sys_close(base);
 	return folder;

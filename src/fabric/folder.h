@@ -14,6 +14,12 @@
 #define ENV_LOGIN "SOFTBAND_LOGIN"             /* set by `rsh` */
 #define ENV_COMMAND_PID "SOFTBAND_COMMAND_PID" /* the process that `run` became */
 #define ENV_IPOIB "SOFTBAND_IPOIB" /* the folder of the fabric in whose namespaces we are */
+#define ENV_JOB "SOFTBAND_JOB"     /* the directory of the private job that a program belongs to */
+#define ENV_DAEMON_OF "SOFTBAND_DAEMON_OF" /* the same for one of our daemons */
+
+/* A private job's fabric is named JOB_STEM and more, and lives in .NAME/JOB_FABRICS/NAME. */
+#define JOB_STEM "private-"
+#define JOB_FABRICS "fabrics"
 
 /* Where a host's subnet manager keeps its files: a format for the fabric's folder and the host. */
 #define MANAGER_STEM "opensm-"
@@ -28,6 +34,9 @@ const char *folder_fabric_name(void);
  * created.
  */
 int folder_open(bool create, char path[PATH_MAX], struct error *err);
+/* The directory that holds the fabrics' folders. Only the default one has to be private. */
+int folder_base_path(char path[PATH_MAX], struct error *err);
+int folder_open_base(bool create, char path[PATH_MAX], struct error *err);
 /* The same for /dev/shm/softband-UID itself, whatever the environment says. */
 int folder_open_default_base(bool create, char path[PATH_MAX], struct error *err);
 /* Says that the fabric is not up and how to start it, and returns -ENODEV. */

@@ -217,7 +217,8 @@ struct fabric_root {
 	uint64_t salt;               /* random */
 	_Atomic uint32_t supervisor; /* its member handle */
 	_Atomic bool automatic;      /* it ends after its last program */
-	_Atomic bool capturing;
+	bool provisional; /* a private job's first, which the job's own `up` may replace */
+	_Atomic bool capturing, capture_stopping;
 	enum link_layer link_layer;
 	struct network_interface network;
 	bool unmanaged;            /* it has no built-in manager */

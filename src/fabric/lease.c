@@ -65,6 +65,15 @@ static int open_fifo(int folder)
 	return sys_open(folder, LEASE_FIFO, O_WRONLY | O_NONBLOCK);
 }
 
+int lease_open(int folder)
+{
+	const int fifo = open_fifo(folder);
+	const int fd = fifo < 0 ? fifo : copy_high(fifo, LEASE_DESCRIPTOR);
+
+	sys_close(fifo);
+	return fd;
+}
+
 int lease_take(int folder, char text[LEASE_TEXT_SIZE])
 {
 	const int fifo = open_fifo(folder);

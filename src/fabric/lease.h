@@ -10,6 +10,8 @@ enum {
 	LEASE_TEXT_SIZE = 64
 };
 
+/* Returns an inheritable descriptor of the lease in `folder`, out of a program's way. */
+int lease_open(int folder);
 /* Takes the lease, unless this process has it, and gives the value for ENV_LEASE. */
 int lease_take(int folder, char text[LEASE_TEXT_SIZE]);
 

@@ -57,7 +57,8 @@ class Completion(FabricTest):
             "negotiate --mtu 20^48 ",
             "down ^",
         )
-        self.assertEqual(self.choices("run --"), {"--host", "--sdp", "--ipoib", "--help"})
+        flags = "--host --sdp --ipoib --private --topology --sm --partitions --link --roce --help"
+        self.assertEqual(self.choices("run --"), set(flags.split()))
 
     def test_faults(self) -> None:
         self.check_tab(

@@ -10,7 +10,7 @@ from harness import BUILD, ROOT, FabricTest, require
 
 DOCUMENTS = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # What `run` and its like hand down to the preloads.
-INTERNAL_VARIABLES = "LEASE|LOGIN|COMMAND_PID|IPOIB|SDP|NEGOTIATE_.*"
+INTERNAL_VARIABLES = "LEASE|JOB|DAEMON_OF|NAMES|LOGIN|COMMAND_PID|IPOIB|SDP|NEGOTIATE_.*"
 
 
 @functools.cache
@@ -59,7 +59,7 @@ class Manual(FabricTest):
             self.assertIn(" ".join(usage.split()[1:]), page)
 
     def test_every_flag(self) -> None:
-        names = in_sources(r'\{ "([\w-]+)", \w+_argument,', "src/cli/**/*.c")
+        names = in_sources(r'\{ "([\w-]+)", \w+_argument,', "src/cli/**/*.[ch]")
         flags = {f"--{name}" for name in names}
         self.check_has("softband", flags, "--allow-any")
         helps = [self.fabric.softband("help", command).stdout for command in self.offered("")]

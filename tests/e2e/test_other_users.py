@@ -212,3 +212,43 @@ class Planting(TwoUsers):
             refused owner $place LD_PRELOAD=$preload SOFTBAND_HOST=n1 ibv_devinfo"""
         )
         self.assertIn(f"belongs to user {OTHER}", run.stdout)
+
+
+class Replacing(TwoUsers):
+    """Whoever controls a directory or link on the way could swap the fabric's folder."""
+
+    def test_places_that_another_user_controls(self) -> None:
+        for number, (prepare, place, reason) in enumerate((
+            ("owner mkdir -m 777 a", "a", "can write in .*/a "),
+            ("owner mkdir -m 777 a; owner mkdir -m 700 a/b", "a/b/c", "can write in .*/a "),
+            (f"mkdir -m 775 a; chgrp {OTHER} a; mkdir -m 1777 a/b", "a/b", "can write in .*/a "),
+            ("other mkdir -m 1777 a", "a", f"/a belongs to user {OTHER}"),
+            ("owner mkdir a; other ln -s a link", "link", f"/link belongs to user {OTHER}"),
+            ("mkdir -m 777 a; owner mkdir a/b; owner ln -s $PWD/a/b l", "l", "can write in .*/a "),
+            ("mkdir -m 777 a; owner mkdir b; owner ln -s ../b a/l", "a/l", "can write in .*/a "),
+        )):  # fmt: skip
+            with self.subTest(number):
+                run = self.play(
+                    f"""{prepare}; before=$(find . | sort)
+                    for words in up "run true" "run --private true"; do
+                        refused owner SOFTBAND_DIR={place} softband $words
+                    done
+                    [ "$before" = "$(find . | sort)" ]"""
+                )
+                self.assertRegex(run.stdout, f"(.*{reason}.*could replace the fabric.*\n){{3}}")
+
+    def test_places_that_only_root_and_the_owner_control(self) -> None:
+        self.play(
+            """mkdir -m 755 a; mkdir -m 1777 a/b; owner mkdir a/b/c; owner ln -s a/../a/b/c link
+            for place in a/b a/b/c/new link/ /dev/shm//./link; do
+                owner SOFTBAND_DIR=$place softband run true
+            done"""
+        )
+
+    def test_in_a_user_namespace_where_owners_are_unknown(self) -> None:
+        run = self.play(
+            """other mkdir -m 1777 theirs; inside="unshare --map-root-user softband run true"
+            owner SOFTBAND_DIR=mine $inside
+            refused owner SOFTBAND_DIR=theirs $inside"""
+        )
+        self.assertIn("could replace the fabric", run.stdout)

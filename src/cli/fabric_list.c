@@ -1,0 +1,69 @@
+#include "cli/fabric_list.h"
+
+#include "base/text.h"
+#include "fabric/folder.h"
+
+#include <dirent.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Returns the old value, for `restore`. */
+static char *replace(const char *name, const char *value)
+{
+	const char *old = getenv(name);
+	char *copy = old ? strdup(old) : NULL;
+
+	setenv(name, value, true);
+	return copy;
+}
+
+static void restore(const char *name, char *old)
+{
+	if (old)
+		setenv(name, old, true);
+	else
+		unsetenv(name);
+	free(old);
+}
+
+void fabric_visit(const char *path, struct fabric_visitor *visitor)
+{
+	char copy[PATH_MAX];
+
+	text_copy(copy, sizeof(copy), path);
+	char *name = replace(ENV_FABRIC, basename(copy)), *base = replace(ENV_DIR, dirname(copy));
+
+	visitor->fabric(visitor);
+	restore(ENV_FABRIC, name);
+	restore(ENV_DIR, base);
+}
+
+static int is_directory(const struct dirent *entry)
+{
+	return entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN;
+}
+
+static void visit_entry(const char *base, const char *name, struct fabric_visitor *visitor)
+{
+	char path[PATH_MAX];
+
+	if (snprintf(path, sizeof(path), "%s/%s", base, name) >= PATH_MAX)
+		return;
+	if (name[0] != '.')
+		fabric_visit(path, visitor);
+	else if (visitor->job && strncmp(name + 1, JOB_STEM, strlen(JOB_STEM)) == 0)
+		visitor->job(visitor, path);
+}
+
+void fabrics_visit(const char *base, struct fabric_visitor *visitor)
+{
+	struct dirent **entries = NULL;
+	const int count = scandir(base, &entries, is_directory, alphasort);
+
+	for (int i = 0; i < count; i++) {
+		visit_entry(base, entries[i]->d_name, visitor);
+		free(entries[i]);
+	}
+	free(entries);
+}

@@ -1,0 +1,14 @@
+/* Acting on other fabrics than the one that the environment names. */
+#pragma once
+
+struct fabric_visitor {
+	/* Called while the environment names the fabric, which need not be up. */
+	void (*fabric)(struct fabric_visitor *visitor);
+	/* Called with a private job's directory. May be NULL. */
+	void (*job)(struct fabric_visitor *visitor, const char *path);
+};
+
+/* Visits the fabric whose folder has this absolute path, and then restores the environment. */
+void fabric_visit(const char *path, struct fabric_visitor *visitor);
+/* Visits what `base` holds, in the order of the names. Other directories count as fabrics. */
+void fabrics_visit(const char *base, struct fabric_visitor *visitor);

@@ -1,0 +1,91 @@
+#include "cli/fabric_options.h"
+
+#include "cli/cli.h"
+#include "cli/interface.h"
+#include "fabric/naming.h"
+
+#include <stdlib.h>
+
+bool fabric_options_take(struct fabric_options *options, const char *command,
+                         enum fabric_option option, const char *value)
+{
+	struct fabric_plan *plan = &options->plan;
+
+	options->given = true;
+	switch (option) {
+	case OPTION_TOPOLOGY:
+		options->topology_file = value;
+		return true;
+	case OPTION_PARTITIONS:
+		plan->partitions = value;
+		return true;
+	case OPTION_SM:
+		plan->unmanaged = strcasecmp(value, "none") == 0;
+		if (plan->unmanaged || strcasecmp(value, "builtin") == 0)
+			return true;
+		cli_usage(command, "--sm takes builtin or none, not '%s'", value);
+		return false;
+	case OPTION_LINK:
+		options->infiniband = strcasecmp(value, "infiniband") == 0;
+		plan->link_layer = options->infiniband ? LINK_INFINIBAND : LINK_ETHERNET;
+		if (options->infiniband || strcasecmp(value, "ethernet") == 0)
+			return true;
+		cli_usage(command, "--link takes infiniband or ethernet, not '%s'", value);
+		return false;
+	case OPTION_ROCE:
+		options->roce = value;
+		return true;
+	}
+	return false;
+}
+
+bool fabric_options_agree(const struct fabric_options *options, const char *command)
+{
+	const struct fabric_plan *plan = &options->plan;
+
+	if (plan->partitions && plan->unmanaged)
+		cli_usage(command,
+		          "--partitions is for the built-in manager; OpenSM takes -P FILE");
+	else if (options->roce && (options->infiniband || options->topology_file))
+		cli_usage(command,
+		          "--roce makes one Ethernet host: it takes no topology or other link");
+	else if ((plan->unmanaged || plan->partitions) &&
+	         (options->roce || plan->link_layer == LINK_ETHERNET))
+		cli_usage(command,
+		          "--sm none and --partitions are for InfiniBand: RoCE has no subnet "
+		          "manager");
+	else
+		return true;
+	return false;
+}
+
+static int load_file(const char *file, struct topology *topology, struct error *err)
+{
+	if (file)
+		return topology_load(strcmp(file, "-") == 0 ? "/dev/stdin" : file, topology, err);
+	return topology_default(topology) < 0 ? fail(err, ENOMEM, "out of memory") : 0;
+}
+
+static int load_network(const char *address, struct fabric_plan *plan, struct topology *topology,
+                        struct error *err)
+{
+	plan->link_layer = LINK_NETWORK;
+	return interface_choose(address, &plan->address, &plan->interface, err)
+	               ?: topology_parse(NETWORK_TOPOLOGY, strlen(NETWORK_TOPOLOGY), "network",
+	                                 topology, err);
+}
+
+int fabric_options_load(struct fabric_options *options, struct error *err)
+{
+	struct topology *topology = &options->topology;
+	int result = options->roce ? load_network(options->roce, &options->plan, topology, err)
+	                           : load_file(options->topology_file, topology, err);
+
+	if (result < 0)
+		return result;
+	options->plan.topology = topology;
+	result = naming_rename_devices(topology, getenv(ENV_DEVICE), err);
+	if (result < 0)
+		topology_free(topology);
+	return result;
+}

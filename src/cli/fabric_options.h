@@ -1,0 +1,40 @@
+/* The options that describe a new fabric, for every command that starts one. */
+#pragma once
+
+#include "cli/lifecycle.h"
+
+#include <getopt.h>
+
+enum fabric_option {
+	OPTION_TOPOLOGY = 0x100, /* above every command's own letters */
+	OPTION_SM,
+	OPTION_PARTITIONS,
+	OPTION_LINK,
+	OPTION_ROCE,
+};
+
+/* Rows for a command's table of options. */
+/* clang-format off */
+#define FABRIC_OPTIONS \
+	{ "topology", required_argument, NULL, OPTION_TOPOLOGY }, \
+	{ "sm", required_argument, NULL, OPTION_SM }, \
+	{ "partitions", required_argument, NULL, OPTION_PARTITIONS }, \
+	{ "link", required_argument, NULL, OPTION_LINK }, \
+	{ "roce", required_argument, NULL, OPTION_ROCE }
+/* clang-format on */
+
+/* All zeros is the default fabric. */
+struct fabric_options {
+	bool given, infiniband;
+	const char *topology_file, *roce;
+	struct topology topology;
+	struct fabric_plan plan;
+};
+
+/* Both return false having printed why, and the usage of `command`. The second comes last. */
+bool fabric_options_take(struct fabric_options *options, const char *command,
+                         enum fabric_option option, const char *value);
+bool fabric_options_agree(const struct fabric_options *options, const char *command);
+
+/* Reads the files and completes the plan. After success, free `topology`. */
+int fabric_options_load(struct fabric_options *options, struct error *err);
