@@ -3,6 +3,7 @@
 #include "base/sys.h"
 #include "base/text.h"
 #include "cli/installed.h"
+#include "fabric/placement.h"
 
 #include <libgen.h>
 #include <signal.h>
@@ -36,6 +37,7 @@ static _Noreturn void become_daemon(const struct folder *folder, const char *com
 	setenv(ENV_DIR, dirname(base), true);
 	unsetenv("LD_PRELOAD");
 	unsetenv(ENV_HOST);
+	placement_clear();
 	unsetenv(ENV_LEASE);
 	if (job)
 		setenv(ENV_DAEMON_OF, job, true);

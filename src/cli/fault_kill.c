@@ -1,7 +1,7 @@
 /*
  * The programs of a host are its members, and whatever else `softband run` started there, which
- * its environment shows. Each is pinned by a pidfd before it is judged, so a PID that is reused
- * meanwhile never gets the signal.
+ * its environment and placement show. Each is pinned by a pidfd before it is judged, so a PID that
+ * is reused meanwhile never gets the signal.
  */
 #include "base/sys.h"
 #include "base/text.h"
@@ -9,6 +9,7 @@
 #include "cli/fault.h"
 #include "fabric/folder.h"
 #include "fabric/member.h"
+#include "fabric/placement.h"
 
 #include <dirent.h>
 #include <poll.h>
@@ -26,7 +27,7 @@ struct victims {
 };
 
 /* What `softband run` exported. */
-struct placement {
+struct exported {
 	char dir[PATH_MAX], fabric[NAME_MAX + 1], host[NAME_SIZE + 1];
 };
 
@@ -38,7 +39,7 @@ static void take_variable(const char *entry, const char *name, char *value, size
 		text_copy(value, room, entry + length + 1);
 }
 
-static bool read_placement(pid_t pid, struct placement *placement)
+static bool read_exported(pid_t pid, struct exported *exported)
 {
 	char path[32], *entry = NULL;
 	size_t room = 0;
@@ -48,27 +49,37 @@ static bool read_placement(pid_t pid, struct placement *placement)
 
 	if (!file)
 		return false;
-	*placement = (struct placement){ 0 };
+	*exported = (struct exported){ 0 };
 	while (getdelim(&entry, &room, '\0', file) > 0) {
-		take_variable(entry, ENV_DIR, placement->dir, sizeof(placement->dir));
-		take_variable(entry, ENV_FABRIC, placement->fabric, sizeof(placement->fabric));
-		take_variable(entry, ENV_HOST, placement->host, sizeof(placement->host));
+		take_variable(entry, ENV_DIR, exported->dir, sizeof(exported->dir));
+		take_variable(entry, ENV_FABRIC, exported->fabric, sizeof(exported->fabric));
+		take_variable(entry, ENV_HOST, exported->host, sizeof(exported->host));
 	}
 	free(entry);
 	fclose(file);
-	return placement->dir[0] && placement->fabric[0] && placement->host[0];
+	return exported->dir[0] && exported->fabric[0] && exported->host[0];
+}
+
+static uint32_t host_of(const struct fabric *fabric, pid_t pid, const struct exported *exported)
+{
+	struct placement placement;
+
+	if (placement_get(pid, exported->dir, exported->fabric, &placement) &&
+	    placement_host(&placement, fabric))
+		return placement.host;
+	return fabric_find_host(fabric, exported->host);
 }
 
 static bool was_started_on_host(const struct victims *victims, pid_t pid)
 {
-	struct placement placement;
-	char path[sizeof(placement)];
+	struct exported exported;
+	char path[sizeof(exported)];
 	struct stat folder;
 
-	if (!read_placement(pid, &placement) ||
-	    fabric_find_host(victims->fabric, placement.host) != victims->host)
+	if (!read_exported(pid, &exported) ||
+	    host_of(victims->fabric, pid, &exported) != victims->host)
 		return false;
-	snprintf(path, sizeof(path), "%s/%s", placement.dir, placement.fabric);
+	snprintf(path, sizeof(path), "%s/%s", exported.dir, exported.fabric);
 	return stat(path, &folder) == 0 && folder.st_dev == victims->folder.st_dev &&
 	       folder.st_ino == victims->folder.st_ino;
 }

@@ -100,9 +100,11 @@ int cmd_rsh(int argc, char **argv)
 	/* To a script on a host, localhost is that host. */
 	if (strcasecmp(host, "localhost") == 0 || strcmp(host, "127.0.0.1") == 0)
 		host = getenv(ENV_HOST);
+	const bool logs_in = setenv(ENV_LOGIN, "1", true) == 0;
+
 	if (run_join(host, &err) < 0)
 		cli_fail("%s", err.text);
-	else if (!command[2] || setenv(ENV_LOGIN, "1", true) < 0 || !detach(&login))
+	else if (!command[2] || !logs_in || !detach(&login))
 		cli_fail("cannot start the shell: %m");
 	else
 		run_become(command);

@@ -64,7 +64,7 @@ static int board(const struct folder *folder, const struct fabric *fabric,
 	if ((wishes->ipoib || ipoib_is_entered(folder->path)) &&
 	    (result = ipoib_enter(folder, fabric, host, err)) < 0)
 		return result;
-	return run_export(folder, library, fabric->hosts[host].name, automatic ? lease : NULL, err);
+	return run_export(folder, library, fabric, host, automatic ? lease : NULL, err);
 }
 
 static int join_locked(const struct folder *folder, const struct wishes *wishes,

@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "cli/installed.h"
 #include "cli/tools.h"
+#include "fabric/host_list.h"
+#include "fabric/placement.h"
 
 #include <inttypes.h>
 #include <libgen.h>
@@ -126,9 +128,21 @@ static bool export_manager_folder(const char *variable, const struct folder *fol
 	return (*old && !inherited) || setenv(variable, path, true) == 0;
 }
 
-int run_export(const struct folder *folder, const char *library, const char *host,
-               const char *lease, struct error *err)
+/* Only root's programs are likely to change user. */
+static bool export_names(const struct fabric *fabric)
 {
+	char list[HOST_LIST_SIZE];
+
+	if (geteuid() != 0)
+		return unsetenv(ENV_NAMES) == 0;
+	host_list_write(fabric, list);
+	return setenv(ENV_NAMES, list, true) == 0;
+}
+
+int run_export(const struct folder *folder, const char *library, const struct fabric *fabric,
+               uint32_t index, const char *lease, struct error *err)
+{
+	const char *host = fabric->hosts[index].name;
 	const char *job = getenv(ENV_JOB);
 	/* A private job's programs go on after its `down`. */
 	const char *place = job && access(job, W_OK) == 0 ? job : folder->path;
@@ -141,8 +155,10 @@ int run_export(const struct folder *folder, const char *library, const char *hos
 	if (!export_preload(PRELOAD_NAME, path, false) || !export_sanitizer_option() ||
 	    !export_manager_folder("OSM_CACHE_DIR", folder, host) ||
 	    !export_manager_folder("OSM_TMP_DIR", folder, host) ||
-	    !export_fabric(folder, host, lease))
+	    !export_fabric(folder, host, lease) || !export_names(fabric))
 		return fail(err, errno, "cannot set the environment: %m");
+	placement_set(value_of(ENV_DIR), folder_fabric_name(), index, host,
+	              getenv(ENV_LOGIN) != NULL);
 	return tools_export(place, err);
 }
 

@@ -3,8 +3,9 @@
 
 #include "cli/lifecycle.h"
 
-/* Changes this process's environment. `lease` is NULL unless the fabric is an automatic one. */
-int run_export(const struct folder *folder, const char *library, const char *host,
-               const char *lease, struct error *err);
+/* Places this process on the host with that index. `lease` is NULL unless the fabric is an
+ * automatic one. */
+int run_export(const struct folder *folder, const char *library, const struct fabric *fabric,
+               uint32_t index, const char *lease, struct error *err);
 /* Preloads another of our libraries, in front of all others. It needs no fabric. */
 int run_export_first(const char *name, struct error *err);

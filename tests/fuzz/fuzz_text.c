@@ -51,6 +51,7 @@ static const struct reader {
 	  { "n1, 10.0.0.0/8 fe80::/10",
 	    "0000:0000:0000:0011,0x00000000000000010000000000000021" } },
 	{ read_amount, { "0x10", "1.5 GiB", "250us", ".5h" } },
+	{ read_host_list, { "n1=127.11.0.1,node-2=127.11.1.44," } },
 };
 
 static struct sim *sims[2];

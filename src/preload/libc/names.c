@@ -1,4 +1,6 @@
 /* The fabric's hosts in the resolver. */
+#include "fabric/environment.h"
+#include "fabric/host_list.h"
 #include "preload/host.h"
 #include "preload/real.h"
 
@@ -16,6 +18,48 @@ struct host_answer {
 	char name[NAME_SIZE];
 };
 
+/* On a networked fabric the address is the machine's, and implies no IPv6 one. */
+static bool answer_from(const struct host_entry *entry, int family, struct host_answer *answer)
+{
+	const uint32_t number = ntohl(entry->address.s_addr) - ADDRESS_IPV4_NETWORK;
+
+	memcpy(answer->name, entry->name, sizeof(answer->name));
+	if (family == AF_INET)
+		answer->address.ipv4 = entry->address;
+	else
+		answer->address.ipv6 = port_ipv6(&(struct port){ .address = (uint16_t)number });
+	return family == AF_INET || number <= UINT16_MAX;
+}
+
+static bool look_up_in_list(const char *name, int family, struct host_answer *answer)
+{
+	struct host_entry entry;
+
+	for (const char *list = environment_get(ENV_NAMES); host_list_next(&list, &entry);)
+		if (strcasecmp(entry.name, name) == 0)
+			return answer_from(&entry, family, answer);
+	return false;
+}
+
+static bool look_back_in_list(bool is_ipv4, struct host_answer *answer)
+{
+	const struct in6_addr *ipv6 = &answer->address.ipv6;
+	const in_addr_t ipv4 = is_ipv4 ? answer->address.ipv4.s_addr : ipv6->s6_addr32[3];
+	struct host_answer listed;
+	struct host_entry entry;
+
+	for (const char *list = environment_get(ENV_NAMES); host_list_next(&list, &entry);) {
+		if (answer_from(&entry, AF_INET6, &listed) &&
+		    (is_ipv4 || IN6_IS_ADDR_V4MAPPED(ipv6)
+		             ? ipv4 == entry.address.s_addr
+		             : IN6_ARE_ADDR_EQUAL(ipv6, &listed.address.ipv6))) {
+			memcpy(answer->name, entry.name, sizeof(answer->name));
+			return true;
+		}
+	}
+	return false;
+}
+
 /*
  * A name has an IPv6 address only when that is asked for, since the kernel does not know it: a
  * program that tried it first for TCP would fail or wait.
@@ -25,7 +69,10 @@ static bool look_up(const char *name, int family, struct host_answer *answer)
 	if (!name || (family != AF_INET && family != AF_INET6) || !strcasecmp(name, "localhost"))
 		return false;
 	const struct view *view = process_glance();
-	const uint32_t index = view ? fabric_find_host(&view->fabric, name) : NO_INDEX;
+
+	if (!view)
+		return look_up_in_list(name, family, answer);
+	const uint32_t index = fabric_find_host(&view->fabric, name);
 
 	if (index == NO_INDEX || view->fabric.hosts[index].main_port == NO_INDEX)
 		return false;
@@ -160,7 +207,9 @@ static bool look_back(const void *address, socklen_t size, int family, struct ho
 	const struct view *view =
 		may_be_in_partition(answer, is_ipv4) ? process_view() : process_glance();
 
-	if (!view || fabric_is_networked(&view->fabric))
+	if (!view)
+		return look_back_in_list(is_ipv4, answer);
+	if (fabric_is_networked(&view->fabric))
 		return false;
 	const uint32_t port = is_ipv4 ? port_by_ipv4(&view->fabric, answer->address.ipv4)
 	                              : port_by_ipv6(&view->fabric, &answer->address.ipv6);

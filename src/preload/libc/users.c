@@ -6,6 +6,9 @@ static void prepare_to_become(uid_t user, bool for_good)
 {
 	const int saved_errno = errno;
 
+	/* Names and interfaces need the fabric, which the next user cannot open. */
+	if (user != geteuid() && user != (uid_t)-1 && !process_is_borrowed())
+		process_glance();
 	/* Anyone else's call would fail. */
 	if (geteuid() == 0 && user != 0 && user != (uid_t)-1 && sdp_is_enabled() &&
 	    !process_is_borrowed())

@@ -15,6 +15,7 @@ void read_port_name(struct sim *sim, struct input text);
 void read_srp_address(struct sim *sim, struct input text);
 void read_srp_access(struct sim *sim, struct input text);
 void read_amount(struct sim *sim, struct input text);
+void read_host_list(struct sim *sim, struct input text);
 
 /* program.c: a piece for the program "a", then the rest for "b", which a script may name. */
 void read_program(struct sim *sim, struct input bytes);

@@ -2,11 +2,13 @@
 #include "base/text.h"
 #include "cli/fault.h"
 #include "cli/target.h"
+#include "fabric/host_list.h"
 #include "fabric/settings.h"
 #include "readers.h"
 #include "srp/access.h"
 #include "srp/address.h"
 
+#include <arpa/inet.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -218,4 +220,16 @@ void read_amount(struct sim *sim UNUSED, struct input text)
 		assert_int_equal(again, duration);
 	}
 	free(word);
+}
+
+void read_host_list(struct sim *sim UNUSED, struct input text)
+{
+	char *list = string_of(text), printed[PRINTED_SIZE] = "";
+	struct host_entry entry;
+
+	for (const char *rest = list; host_list_next(&rest, &entry);)
+		text_append(printed, sizeof(printed), "%s=%s,", entry.name,
+		            inet_ntoa(entry.address));
+	assert_int_equal(strncmp(printed, list, strlen(printed)), 0);
+	free(list);
 }
