@@ -18,6 +18,7 @@
 #include "fabric/source.h"
 #include "fabric/trim.h"
 #include "hca/hca.h"
+#include "hca/proxy.h"
 #include "link/lanes.h"
 #include "stack/stack.h"
 
@@ -62,6 +63,7 @@ struct supervisor {
 	struct source listener, lease, signals, doorbell;
 	struct source network, interface; /* these and the next, on a networked fabric */
 	struct lanes lanes;
+	struct proxy proxy;
 	struct list clients, departed;
 	uint32_t members;    /* admitted and not yet reaped */
 	uint64_t idle_bytes; /* the segment's size at the start */
@@ -172,6 +174,7 @@ static void reap(struct supervisor *supervisor, struct client *client)
 static void see_off(struct supervisor *supervisor, struct client *client)
 {
 	sys_close(client->source.fd);
+	proxy_acknowledge(&supervisor->proxy, client->member);
 	lanes_take_back(&supervisor->lanes, client->member);
 	list_move(&supervisor->departed, &client->link);
 	if (client->member)
@@ -210,6 +213,7 @@ static void on_client(struct supervisor *supervisor, struct source *source)
 
 	if (length == sizeof(message) && message.verb == CONTROL_LANE && supervisor->lanes.count) {
 		lanes_lend(&supervisor->lanes, client->member, source->fd);
+		proxy_watch(&supervisor->proxy, supervisor->stack.hca, &supervisor->lanes);
 	} else if (length == sizeof(message)) {
 		message.value = answer(supervisor, client, message);
 		sys(sendto, source->fd, &message, sizeof(message), MSG_NOSIGNAL, NULL, 0);
