@@ -134,6 +134,9 @@ int cma_set_option(struct cma_id *id, enum cma_option option, int value)
 		return set_reuse(id, value);
 	case CMA_OPTION_FAMILY_ONLY:
 		return set_family_only(id, value);
+	case CMA_OPTION_USER_SPACE:
+		id->user_space = value;
+		return 0;
 	case CMA_OPTION_ANY_USER:
 		id->any_user = value;
 		return 0;

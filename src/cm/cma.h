@@ -69,6 +69,7 @@ enum cma_option {
 	CMA_OPTION_REUSE,       /* IDs that all set it may share a port number, until one listens */
 	CMA_OPTION_FAMILY_ONLY, /* an IPv6 wildcard leaves IPv4 alone */
 	CMA_OPTION_ACK_TIMEOUT, /* for the QP, as a code */
+	CMA_OPTION_USER_SPACE,  /* a number below 1024 needs CAP_NET_BIND_SERVICE */
 	CMA_OPTION_ANY_USER,    /* before listening: see struct cm_service */
 };
 

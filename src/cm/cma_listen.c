@@ -1,6 +1,9 @@
 /* Binding, listening, and making an ID for each request. */
+#include "base/sys.h"
 #include "cm/cma_header.h"
 #include "cm/cma_private.h"
+
+#include <linux/capability.h>
 
 static void explain_clash(const struct cma_id *id, uint16_t number, handle_t rival)
 {
@@ -37,6 +40,22 @@ static int choose_ib_space(enum cma_space own, struct sockaddr_ib *address, enum
 	return -EINVAL;
 }
 
+/* Unlike TCP, Linux's RDMA CM takes no notice of net.ipv4.ip_unprivileged_port_start. */
+static bool lacks_privilege(const struct cma_id *id, uint16_t number)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	if (!id->user_space || !number || number >= IPPORT_RESERVED || sys(capget, &header, sets) ||
+	    sets[0].effective & CAP_TO_MASK(CAP_NET_BIND_SERVICE))
+		return false;
+	cma_explain(id, "bind_error",
+	            "could not have port %u, because those below %d need CAP_NET_BIND_SERVICE. "
+	            "Choose a higher one, or run it with `softband run --ipoib`, which gives that.",
+	            number, IPPORT_RESERVED);
+	return true;
+}
+
 static int claim_number(struct cma_id *id, union cma_address *address, uint32_t port)
 {
 	struct cma_claim claim = { .space = id->route.space,
@@ -49,6 +68,8 @@ static int claim_number(struct cma_id *id, union cma_address *address, uint32_t 
 
 	if (address->family == AF_IB && choose_ib_space(claim.space, &address->ib, &claim.space))
 		return -EINVAL;
+	if (lacks_privilege(id, claim.number))
+		return -EACCES;
 	const int result = cma_port_claim(&id->cma->ports, &claim, id->reuse, family_only,
 	                                  &id->binding, &rival);
 

@@ -48,7 +48,7 @@ struct cma_id {
 	enum cma_state state;
 	struct cma_route route;
 
-	bool reuse, any_user;
+	bool reuse, any_user, user_space;
 	int16_t tos, family_only, ack_timeout; /* or CMA_UNSET */
 
 	enum cma_place place; /* of the bound address */

@@ -119,6 +119,16 @@ class Addresses(CmaTest):
         self.assertIn("RDMA_CM_EVENT_ADDR_ERROR", client.output)
         self.assertIn("n1: rping could not resolve 127.11.9.9", self.fabric.why_text())
 
+    def test_a_low_port_needs_privilege(self) -> None:
+        require("rping")
+        refused = self.fabric.run_on("n2", "rping", "-s", "-p", 1023, status=255)
+        self.assertIn("rdma_bind_addr: Permission denied", refused.output)
+        self.assertIn("need CAP_NET_BIND_SERVICE", self.fabric.why_text())
+        self.fabric.start_on("n2", "rping", "-s", "-p", 1024)
+        self.fabric.wait_listener("n2", 1024)
+        self.fabric.start("softband", "run", "--host", "n2", "--ipoib", "rping", "-s", "-p", 1023)
+        self.fabric.wait_listener("n2", 1023)
+
     def test_a_port_in_use_is_explained_and_freed_by_a_kill(self) -> None:
         require("rping")
         serve = ("rping", "-s", "-a", N2, "-p", SERVICE)

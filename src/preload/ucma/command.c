@@ -43,10 +43,12 @@ int ucma_create_id(const struct ucma_call *call)
 	const int result =
 		cma_create(call->channel->stack->cma, create->ps, qp_type, &id->client, &id->cma);
 
-	if (result == 0)
-		return respond_number(call, id->handle);
-	ucma_id_destroy(id);
-	return result;
+	if (result) {
+		ucma_id_destroy(id);
+		return result;
+	}
+	cma_set_option(id->cma, CMA_OPTION_USER_SPACE, true);
+	return respond_number(call, id->handle);
 }
 
 /* librdmacm waits until that many events have been acknowledged. */
