@@ -263,8 +263,16 @@ int disk_file_open(struct disk_queue *queue, const char *path, bool read_only, s
                    uint32_t *spare_bytes, struct error *err)
 {
 	/* Opening a FIFO must not hang, but io_uring would take the flag as "never wait". */
-	const int fd = sys_open(AT_FDCWD, path, (read_only ? O_RDONLY : O_RDWR) | O_NONBLOCK);
+	const int fd =
+		sys_open(AT_FDCWD, path, (read_only ? O_RDONLY : O_RDWR | O_EXCL) | O_NONBLOCK);
 
+	/* O_EXCL claims a block device, as mounting does, and means nothing for a file. */
+	if (fd == -EBUSY)
+		return fail(
+			err, EBUSY,
+			"%s is mounted or otherwise in use, and writing to it would corrupt it; "
+			"release it, or give --read-only",
+			path);
 	if (fd < 0)
 		return fail(err, -fd, "cannot open %s: %s%s", path, strerror(-fd),
 		            !read_only && (fd == -EACCES || fd == -EROFS) && !access(path, R_OK)

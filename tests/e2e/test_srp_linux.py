@@ -6,6 +6,7 @@ import re
 
 from harness import FabricTest, Process, require
 from linux import Lab, lab
+from rig import staged_build
 
 PORT = 5555
 ADD_TARGET = "/sys/class/infiniband_srp/srp-rxe0-1/add_target"
@@ -52,13 +53,17 @@ class WithLinux(FabricTest):
             cat /sys/class/scsi_disk/*:0/{{cache_type,FUA,provisioning_mode}}
             cat /sys/class/scsi_host/*/ch_count
             mkfs.ext4 -qF $disk; mount $disk /mnt; cp /bin/bash /mnt; umount /mnt
-            e2fsck -fn $disk; mount $disk /mnt; cmp /bin/bash /mnt/bash; umount /mnt
+            e2fsck -fn $disk; mount $disk /mnt; cmp /bin/bash /mnt/bash
+            timeout 20 {staged_build()}/softband srp serve $disk 2>&1 || true; umount /mnt
+            sg_verify --ndo=512 --in=/dev/zero $spare 2>&1 || echo "no comparing: $?"
             sg_inq -p 0x83 $spare; sg_opcodes $spare; sg_modes -a $spare; sg_luns $spare
             sg_reset --device --no-escalate $spare
             blkdiscard -o 4096 -l 4096 $spare; blkdiscard -z -o 12288 -l 512 $spare
             sg_write_same --16 --lba=32 --num=2 --in=<(yes | head -c 512) --xferlen=512 $spare
             sg_raw -r 512 $spare 28 0 0 0 8 0 0 0 1 0 || true""")
 
+        self.assertIn("is mounted or otherwise in use", report)
+        self.assertIn("no comparing: 5", report)  # an illegal request
         self.assertIn("write back\n1\nunmap\n2\n", report)
         self.assertRegex(report, r"designator_type: NAA(.|\n)*Write same\(16\)(.|\n)*Caching")
         self.assertIn("Logical block address out of range", report)
