@@ -24,8 +24,11 @@ void trim_after_member(const struct fabric *fabric, handle_t supervisor)
 
 void trim_idle(const struct fabric *fabric, handle_t supervisor)
 {
-	inboxes_free_unused(fabric);
 	blocks_trim(fabric, supervisor);
+	/* A connection that the supervisor carries on may refer to its peer's records. */
+	if (pool_next(fabric, POOL_QP, &(uint32_t){ 0 }))
+		return;
+	inboxes_free_unused(fabric);
 	for (enum pool_id pool = 0; pool < POOL_COUNT; pool++)
 		pool_shrink(fabric, pool);
 	for (size_t i = 0; i < ARRAY_SIZE(LATE_INDEXES); i++) {
