@@ -109,6 +109,10 @@ static int stop_capture(const struct fabric *fabric)
 		return cli_fail("no capture is running");
 	if (answer.error)
 		return incomplete(answer.error);
+	if (fabric->root->capture_has_gaps)
+		return cli_fail("the capture is incomplete, because a program could not record its "
+		                "packets; "
+		                "see `softband why`");
 	printf("%" PRIu64 " packet%s captured\n", answer.packets, answer.packets == 1 ? "" : "s");
 	return EXIT_SUCCESS;
 }

@@ -219,6 +219,7 @@ struct fabric_root {
 	_Atomic bool automatic;      /* it ends after its last program */
 	bool provisional; /* a private job's first, which the job's own `up` may replace */
 	_Atomic bool capturing, capture_stopping;
+	_Atomic bool capture_has_gaps; /* a sender could not reach it */
 	enum link_layer link_layer;
 	struct network_interface network;
 	bool unmanaged;            /* it has no built-in manager */

@@ -140,7 +140,7 @@ const struct view *process_view(void)
 	return viewed;
 }
 
-/* A fabric that has ended needs no explaining. */
+/* A test that finds no device often passes. */
 __attribute__((noinline)) static void explain_no_view(void)
 {
 	const int saved_errno = errno;
@@ -151,14 +151,24 @@ __attribute__((noinline)) static void explain_no_view(void)
 
 	sys_close(folder);
 	if (result == 0) {
+		const char *host = environment_get(ENV_HOST);
+
+		error_set(&err, "%s finds no device, because fabric '%s' has no host '%s'",
+		          program_invocation_short_name, folder_fabric_name(), host);
+		if (fabric_find_host(&fabric, host) == NO_INDEX)
+			process_explain_no_device(&err);
 		fabric_close(&fabric);
+	} else if (result == -ENOENT) {
+		error_set(&err, "%s finds no device, because fabric '%s' is not up",
+		          program_invocation_short_name, folder_fabric_name());
+		process_explain_no_device(&err);
 	} else if (result == -EACCES || result == -EPERM) {
 		error_set(&err,
 		          "%s runs as user %u, and a fabric serves only the user who started it. "
 		          "Change user before `softband run` (%s)",
 		          program_invocation_short_name, geteuid(), cause.text);
 		process_explain_no_device(&err);
-	} else if (result != -ENOENT) {
+	} else {
 		process_explain_no_device(&cause);
 	}
 	errno = saved_errno;

@@ -45,6 +45,14 @@ while True:
             wait_until((folder / "sysfs").exists, "the program's file")
             self.fabric.softband("down")
 
+    def test_a_program_that_comes_too_late_is_told(self) -> None:
+        require("ibv_devices")
+        self.fabric.write("net", 'Switch 8 "leaf"\n[1] "a"[1]\nHca 1 "a"\n')
+        self.fabric.up()
+        script = "softband down; ibv_devices; softband up net; ibv_devices; true"
+        run = self.fabric.run_on("n2", "sh", "-c", script)
+        self.assertRegex(run.stderr, "(?s)no device.*is not up.*no device.*no host 'n2'")
+
 
 class KilledSupervisor(FabricTest):
     def segments(self) -> list[Path]:
