@@ -140,6 +140,9 @@ foreach(source ${programs})
     target_link_libraries(${name} softband-srp)
     set_target_properties(${name} PROPERTIES BUILD_RPATH "$ORIGIN")
   endif()
+  if(name STREQUAL sdp_uring)
+    target_link_libraries(${name} liburing.a) # which no preload can stand in front of
+  endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs
                                            INTERPROCEDURAL_OPTIMIZATION OFF)
 endforeach()
