@@ -120,13 +120,13 @@ class Network:
         user = [] if IS_ROOT else ["--user", "--preserve-credentials"]
         return ["nsenter", f"--target={holder.pid}", "--net", *user]
 
-    def run_pair(self, program: str, *words: Word) -> tuple[Process, Process]:
-        """As Fabric.run_pair, with the client on the first machine."""
+    def run_pair(self, program: str, *words: Word, status: int = 0) -> tuple[Process, Process]:
+        """As Fabric.run_pair, with the client on the first machine. `status` is the server's."""
         near, far = socket.socketpair()
         with near, far:
             client = self.machines[0].start_on(program, "client", *words, stdin=near)
             server = self.machines[1].start_on(program, "server", *words, stdin=far)
-        return client.finish(), server.finish()
+        return client.finish(), server.finish(status)
 
     def close(self) -> None:
         for holder in self._holders:

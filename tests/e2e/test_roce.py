@@ -9,6 +9,7 @@ from harness import TIMEOUT, FabricTest, Process, lacking, require, wait_until
 from linux import Lab, lab
 from network import Machine, Network, wait_bound
 from rig import Word
+from test_stopped import MRA, stop
 
 RPING = ("rping", "-S", 10000, "-C", 2, "-V")
 # Soft-RoCE drops a packet with a bad ICRC without a word or a count, so we trace the check.
@@ -213,6 +214,15 @@ class Transport(NetworkTest):
         self.network.run_pair("roce_pair", "walk-away")
         self.network.run_pair("roce_pair", "walk-away", "_exit")
 
+    def test_so_does_one_that_is_killed(self) -> None:
+        self.both_up()
+        for _ in range(5):
+            self.network.run_pair("roce_pair", "walk-away", "kill", status=-signal.SIGKILL)
+
+    def test_one_that_is_stopped_takes_sends_writes_and_reads(self) -> None:
+        self.both_up()
+        self.network.run_pair("roce_pair", "to-stopped-server")
+
     def test_many_qps_do_not_overrun_a_receiver_that_has_stopped(self) -> None:
         require("ib_write_bw")
         self.both_up()
@@ -405,6 +415,19 @@ class AgainstLinux(FabricTest):
         self.ours.run_on("rping", "-c", "-C", 1, "-a", self.linux.address)
         server.finish()
         self.assertEqual(self.icrc_errors(), 1)
+
+    def test_a_linux_client_gets_an_mra_from_a_server_that_is_stopped(self) -> None:
+        require("tshark")
+        server = self.serve("rping -s -C 3 -V", 7174)
+        stop(server)
+        self.ours.softband("capture", "start", "a.pcap")
+        client = self.linux.start(f"rping -c -C 3 -V -a {self.ours.address}")
+        wait_until(lambda: self.ours.status()["cm"]["reqs_received"], "the REQ's repeat")
+        self.ours.softband("capture", "stop")
+        server.signal(signal.SIGCONT)
+        client.finish()
+        server.finish()
+        self.assertTrue(self.fabric.tshark(self.fabric.folder / "a.pcap", "ip.src", where=MRA))
 
     def test_a_linux_client_on_9000_is_refused_at_once(self) -> None:
         self.linux.set_mtu(9000)

@@ -1,6 +1,8 @@
 /* One reliable connection across a network that may lose, repeat and reorder packets. */
 #include "common.h"
 
+#include <signal.h>
+
 enum {
 	SLOTS = 16,
 	SLOT = 40000,
@@ -116,8 +118,51 @@ static void walk_away(struct end *end)
 			post_send(end, IBV_WR_SEND, 0, 64);
 		expect_completion(end->cq, IBV_WC_SUCCESS);
 	}
+	if (end->is_server && end->words[0] && strcmp(end->words[0], "kill") == 0)
+		raise(SIGKILL);
 	if (end->is_server && end->words[0])
 		_exit(0);
+}
+
+static bool is_stopped(uint32_t pid)
+{
+	char path[32], state = 0;
+
+	snprintf(path, sizeof(path), "/proc/%u/stat", pid);
+	FILE *file = fopen(path, "r");
+
+	CHECK(file && fscanf(file, "%*s %*s %c", &state) == 1);
+	fclose(file);
+	return state == 'T';
+}
+
+static void to_stopped_server(struct end *end)
+{
+	end->options.mtu = IBV_MTU_1024;
+	end_connect(end);
+	if (end->is_server) {
+		for (unsigned slot = 0; slot < SLOTS; slot++)
+			post_receive(end, (size_t)slot * SLOT, SLOT);
+		raise(SIGSTOP);
+		expect_all(end);
+		check_all(end, 0, 1);
+		pattern_check(end->buffer + COUNTER_AT, SLOT, 2);
+		return;
+	}
+	while (!is_stopped(end->peer.pid))
+		usleep(1000);
+	fill_all(end, 1);
+	post_all(end, IBV_WR_SEND, 0);
+	expect_all(end);
+	pattern_fill(end->buffer + COUNTER_AT, SLOT, 2);
+	post_send(end, IBV_WR_RDMA_WRITE, COUNTER_AT, SLOT);
+	expect_completion(end->cq, IBV_WC_SUCCESS);
+	memset(end->buffer + COUNTER_AT, 0, SLOT);
+	post_send(end, IBV_WR_RDMA_READ, COUNTER_AT, SLOT);
+	expect_completion(end->cq, IBV_WC_SUCCESS);
+	pattern_check(end->buffer + COUNTER_AT, SLOT, 2);
+	CHECK(is_stopped(end->peer.pid));
+	CHECK_EQ(kill((pid_t)end->peer.pid, SIGCONT), 0);
 }
 
 /* A QP that waits for ever has filled the program's share of the socket buffer. */
@@ -154,6 +199,7 @@ int main(int argc, char **argv)
 	static const struct scenario scenarios[] = {
 		{ "every-operation", every_operation },
 		{ "walk-away", walk_away },
+		{ "to-stopped-server", to_stopped_server },
 		{ "beside-dead-peer", beside_dead_peer },
 		{ "print-keys", print_keys },
 		{ 0 },
