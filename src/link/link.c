@@ -57,6 +57,8 @@ static struct route copy_route(uint32_t source, uint32_t target, uint16_t mlid)
 static void show_to_tap(struct link *link, const struct packet *packet, bool corrupted)
 {
 	tap_packet(&link->tap, packet, corrupted);
+	if (link->tap.socket < 0)
+		link->fabric->root->capture_has_gaps = true;
 	if (link->tap.socket == -EMFILE)
 		journal_note(link->fabric, NO_INDEX, "no_descriptor",
 		             "The capture lacks packets that %.16s sent, because it has run out of "

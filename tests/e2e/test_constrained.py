@@ -98,6 +98,7 @@ class TooSmall(ConstrainedTest):
         self.fabric.capture_start()
         self.fabric.run_pair("survivor", "out-of-descriptors", launcher=["prlimit", "--nofile=32"])
         self.assertRegex(self.fabric.why_text(), "capture lacks packets that survivor .*ulimit -n")
+        self.assertIn("incomplete", self.fabric.softband("capture", "stop", status=1).stderr)
 
     def test_processes_run_out(self) -> None:
         require("ibv_devinfo")
