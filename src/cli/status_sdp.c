@@ -10,6 +10,12 @@ static const char *const STATE_NAMES[] = {
 	[SDP_OPEN] = "established",      [SDP_CLOSED] = "closed",   [SDP_LISTENING] = "listening",
 };
 
+static const char *const ROUTE_NAMES[] = {
+	[SDP_DIRECT] = "direct",
+	[SDP_PASSING] = "passing",
+	[SDP_RELAYED] = "relayed",
+};
+
 static void put_address(struct json_object *object, const char *key,
                         const union cma_address *address)
 {
@@ -29,6 +35,7 @@ static struct json_object *describe(const struct fabric *fabric, const struct sd
 	if (owner && owner->host != NO_INDEX)
 		json_put_number(object, "pid", (uint64_t)owner->pid);
 	json_put_text(object, "state", STATE_NAMES[socket->state]);
+	json_put_text(object, "route", ROUTE_NAMES[socket->route]);
 	put_address(object, "local", &socket->ends.local);
 	if (socket->state == SDP_LISTENING)
 		return object;
@@ -64,15 +71,16 @@ void status_print_sdp(const struct json_object *sockets)
 		return;
 	puts("\nSDP sockets:");
 	table_start(&table);
-	table_row(&table, "PID\tHOST\tSTATE\tLOCAL\tPEER\tMTU\tSEND MODE\tSENT\tRECEIVED");
+	table_row(&table, "PID\tHOST\tSTATE\tLOCAL\tPEER\tMTU\tSEND MODE\tSENT\tRECEIVED\tROUTE");
 	for (size_t i = 0; i < json_object_array_length(sockets); i++) {
 		const struct json_object *socket = json_object_array_get_idx(sockets, i);
 
-		table_row(&table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", json_shown(socket, "pid"),
-		          json_shown(socket, "host"), json_shown(socket, "state"),
-		          json_shown(socket, "local"), json_shown(socket, "peer"),
-		          json_shown(socket, "mtu"), json_shown(socket, "send_mode"),
-		          json_shown(socket, "bytes_sent"), json_shown(socket, "bytes_received"));
+		table_row(&table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s",
+		          json_shown(socket, "pid"), json_shown(socket, "host"),
+		          json_shown(socket, "state"), json_shown(socket, "local"),
+		          json_shown(socket, "peer"), json_shown(socket, "mtu"),
+		          json_shown(socket, "send_mode"), json_shown(socket, "bytes_sent"),
+		          json_shown(socket, "bytes_received"), json_shown(socket, "route"));
 	}
 	table_print(&table);
 }

@@ -15,6 +15,7 @@
 #include "cli/cli.h"
 #include "cli/daemon.h"
 #include "cli/interface.h"
+#include "cli/relay/service.h"
 #include "fabric/source.h"
 #include "fabric/trim.h"
 #include "hca/hca.h"
@@ -59,8 +60,9 @@ struct supervisor {
 	struct folder folder;
 	struct stack stack;
 	struct capture_sink *capture;
+	struct relays *relays;
 	int epoll;
-	struct source listener, lease, signals, doorbell;
+	struct source listener, lease, signals, doorbell, relay;
 	struct source network, interface; /* these and the next, on a networked fabric */
 	struct lanes lanes;
 	struct proxy proxy;
@@ -104,7 +106,7 @@ static enum fabric_use use_of(const struct supervisor *supervisor)
 	list_for_each(struct client, client, &supervisor->clients, link)
 		if (client->member && control_await(client->source.fd, 0, 0) < 0)
 			return FABRIC_UNLEASED;
-	return FABRIC_IDLE;
+	return relays_are_in_use(supervisor->relays) ? FABRIC_UNLEASED : FABRIC_IDLE;
 }
 
 static bool is_idle(const struct supervisor *supervisor)
@@ -256,6 +258,12 @@ static void on_lease_returned(struct supervisor *supervisor, struct source *sour
 	check_idle_in(supervisor, LINGER);
 }
 
+static void on_relay(struct supervisor *supervisor, UNUSED struct source *source)
+{
+	relays_serve(supervisor->relays);
+	check_idle_in(supervisor, LINGER);
+}
+
 static void on_signal(struct supervisor *supervisor, UNUSED struct source *source)
 {
 	supervisor->ending = true;
@@ -338,8 +346,11 @@ static int open_sources(struct supervisor *supervisor, struct error *err)
 	supervisor->lease = (struct source){ sys_open(folder, LEASE_FIFO, O_RDONLY | O_NONBLOCK),
 		                             on_lease_returned };
 	supervisor->listener = (struct source){ control_listen(folder), on_listener };
+	supervisor->relay = (struct source){ relays_descriptor(supervisor->relays), on_relay };
 	int result = watch(supervisor, &supervisor->signals, EPOLLIN);
 
+	if (result == 0)
+		result = watch(supervisor, &supervisor->relay, EPOLLIN);
 	if (result == 0)
 		result = watch(supervisor, &supervisor->doorbell, EPOLLIN);
 	if (result == 0)
@@ -396,7 +407,8 @@ static int start(struct supervisor *supervisor, struct error *err)
 	if (result < 0)
 		return result;
 	supervisor->capture = capture_sink_open(&supervisor->stack.fabric, err);
-	if (!supervisor->capture || open_sources(supervisor, err) < 0)
+	supervisor->relays = supervisor->capture ? relays_open(&supervisor->stack, err) : NULL;
+	if (!supervisor->relays || open_sources(supervisor, err) < 0)
 		return -EIO;
 	return fabric_is_networked(&supervisor->stack.fabric) ? open_network(supervisor, err) : 0;
 }

@@ -3,9 +3,9 @@
 #include "cli/cli.h"
 #include "cli/ipoib/status.h"
 #include "cli/lifecycle.h"
-#include "cli/tcp_table.h"
 #include "cm/cm.h"
 #include "cm/cma_address.h"
+#include "fabric/tcp_table.h"
 
 #include <getopt.h>
 #include <stdlib.h>
@@ -47,9 +47,9 @@ static bool listens(const struct fabric *fabric, uint32_t host, uint16_t port)
 	const struct member_record *supervisor =
 		pool_find(fabric, POOL_MEMBER, fabric->root->supervisor);
 
-	return (driver && tcp_listens_beside(driver, fabric, host, port)) ||
+	return (driver && tcp_listens_beside(driver, fabric, fabric->folder, host, port)) ||
 	       tcp_listens_beside(getenv(ENV_IPOIB) && supervisor ? supervisor->pid : getpid(),
-	                          fabric, host, port);
+	                          fabric, fabric->folder, host, port);
 }
 
 /* -ENODEV or -EAGAIN if it is worth looking again. The fabric may come and go meanwhile. */

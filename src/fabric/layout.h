@@ -155,7 +155,6 @@ enum pool_id {
 	POOL_ATTACHMENT,
 	POOL_MEMBERSHIP,
 	POOL_SDP_SOCKET,
-	POOL_SDP_HOLD,
 	POOL_SDP_WAITER,
 	POOL_IPOIB,
 	POOL_BLOCKS, /* the first of the size classes */

@@ -49,6 +49,11 @@ bool files_exist(void)
 	return atomic_load_explicit(&table_end, memory_order_relaxed);
 }
 
+int files_end(void)
+{
+	return (int)table_end;
+}
+
 struct file *file_hold(int fd)
 {
 	if (likely(!is_ours(fd)))
@@ -70,6 +75,16 @@ struct file *file_hold_kind(int fd, const struct file_ops *ops)
 		return file;
 	file_put(file);
 	return NULL;
+}
+
+bool file_try_hold(struct file *file)
+{
+	uint32_t references = file->references;
+
+	while (references &&
+	       !atomic_compare_exchange_weak(&file->references, &references, references + 1))
+		continue;
+	return references;
 }
 
 void file_put(struct file *file)

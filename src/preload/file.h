@@ -62,10 +62,14 @@ int file_close(int fd);
 
 /* False if no descriptor has ever been ours. */
 bool files_exist(void);
+/* No descriptor from this one on is ours. */
+int files_end(void);
 /* NULL, without a lock or a write to memory, for anyone else's descriptor. Pair with file_put. */
 struct file *file_hold(int fd);
 /* The same, but also NULL for a file with other operations. */
 struct file *file_hold_kind(int fd, const struct file_ops *ops);
+/* Another reference to a file that was found in some other way. False if it is being released. */
+bool file_try_hold(struct file *file);
 /* Keeps `errno`. */
 void file_put(struct file *file);
 

@@ -60,7 +60,8 @@ char *__realpath_chk(const char *path, char *resolved, size_t real_room);
 	X(send) X(sendto) X(sendmsg) X(recv) X(recvfrom) X(recvmsg) X(__recv_chk)                  \
 	X(__recvfrom_chk) X(if_nameindex)                                                          \
 	X(gethostbyaddr) X(gethostbyaddr_r) X(getnameinfo)                                         \
-	X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp)                                        \
+	X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(fexecve) X(system) X(popen)          \
+	X(posix_spawn_file_actions_adddup2) X(syscall) X(chroot)                                   \
 	X(uname) X(gethostname) X(__gethostname_chk)                                               \
 	X(setuid) X(seteuid) X(setreuid) X(setresuid)                                              \
 	X(getaddrinfo) X(gethostbyname) X(gethostbyname2) X(gethostbyname_r) X(gethostbyname2_r)   \

@@ -7,9 +7,14 @@
 #include <limits.h>
 #include <string.h>
 
+unsigned sdp_bucket(handle_t socket)
+{
+	return handle_index(socket) % SDP_WAITER_BUCKETS;
+}
+
 static unsigned bucket_of(const struct socket_record *record)
 {
-	return handle_index(record_handle(&record->record)) % SDP_WAITER_BUCKETS;
+	return sdp_bucket(record_handle(&record->record));
 }
 
 static void stir(struct sdp *sdp, struct waiter_record *waiter, unsigned bucket)
@@ -117,11 +122,6 @@ void sdp_unwatch(struct sdp_waiter *waiter, struct sdp_socket *socket, enum sdp_
 			atomic_store_explicit(&alarm->watchers[i], 0, memory_order_release);
 			return;
 		}
-}
-
-unsigned sdp_bucket(const struct sdp_socket *socket)
-{
-	return bucket_of(socket->shared);
 }
 
 void sdp_waiter_collect(struct sdp_waiter *waiter,

@@ -79,6 +79,7 @@ static const char *dispatch(struct sdp_socket *socket, const struct sdp_message 
 		socket->input_edge = socket->output_edge = true;
 		return NULL;
 	case SDP_ABORT_CONN:
+		remainder_collect(socket);
 		socket_reset(socket);
 		return NULL;
 	default:
@@ -119,7 +120,8 @@ static void take_message(struct sdp_socket *socket, unsigned index, uint32_t len
 	}
 	if (unlikely(connection->shut_read && connection->shut_write) &&
 	    (payload || connection->sink.offer.length)) {
-		socket_abort(socket, ECONNRESET);
+		socket_abort_in_turn(socket);
+		buffer_repost(socket, index);
 		return;
 	}
 	if (!payload) {

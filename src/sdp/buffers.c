@@ -128,21 +128,35 @@ void buffers_drop(struct sdp_socket *socket, uint64_t length)
 	}
 }
 
-static void spill(struct sdp_socket *socket)
+static bool add_to_spill(struct sdp_socket *socket, const uint8_t *bytes, uint32_t length)
+{
+	struct sink *sink = &connection_of(socket)->sink;
+
+	return queue_put(&sink->spill, socket->sdp->member, sink->total + sink->spill.size, bytes,
+	                 length);
+}
+
+static bool spill(struct sdp_socket *socket)
 {
 	struct sink *sink = &connection_of(socket)->sink;
 
 	while (sink->filled_count) {
 		const struct buffer *buffer = first_filled(sink);
-		const uint32_t length = buffer->end - buffer->start;
-		const offset_t to = queue_extend(&sink->spill, socket->sdp->member, length);
 
-		if (!to)
-			return;
-		memcpy(bytes_at(socket, to), bytes_at(socket, buffer->block + buffer->start),
-		       length);
+		if (!add_to_spill(socket, bytes_at(socket, buffer->block + buffer->start),
+		                  buffer->end - buffer->start))
+			return false;
 		repost_first_filled(socket);
 	}
+	return true;
+}
+
+bool buffers_append(struct sdp_socket *socket, const uint8_t *bytes, uint32_t length)
+{
+	if (!spill(socket) || !add_to_spill(socket, bytes, length))
+		return false;
+	connection_of(socket)->sink.buffered += length;
+	return true;
 }
 
 static bool has_small_buffer_posted(const struct sink *sink)
@@ -176,7 +190,7 @@ void buffers_free(struct sdp_socket *socket)
 	for (unsigned index = 0; index < BUFFERS; index++)
 		block_free(socket->sdp->fabric, own_block(&sink->buffers[index]));
 	block_free(socket->sdp->fabric, sink->small_buffers);
-	queue_drop(&sink->spill, socket->sdp->fabric, sink->spill.size);
+	queue_clear(&sink->spill, socket->sdp->fabric);
 }
 
 void buffers_transfer(const struct sink *sink, const struct fabric *fabric, handle_t from,

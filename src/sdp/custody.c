@@ -2,8 +2,6 @@
 #include "fabric/block.h"
 #include "sdp/socket.h"
 
-#include <string.h>
-
 /* Another claimant's wish may have replaced ours, or the owner may have died. */
 #define ASK_AGAIN (2 * MSEC)
 #define ASK_AGAIN_MAX (200 * MSEC)
@@ -23,8 +21,6 @@ void sdp_abandon(struct sdp *sdp, handle_t socket)
 	member_lock(sdp->member);
 	struct socket_record *record = pool_find(sdp->fabric, POOL_SDP_SOCKET, socket);
 
-	if (record && record->miscounted && record->holders)
-		alert_supervisor(sdp);
 	if (record && record_owner(&record->record) == sdp->member->handle)
 		custody_take_up(sdp, record);
 	else if (record)
@@ -41,7 +37,7 @@ static bool is_granted(struct condition *condition)
 {
 	const struct sdp_socket *socket = container_of(condition, struct claim, granted)->socket;
 
-	return socket->owned || socket->sdp->member->defunct;
+	return socket->owned || socket->sdp->member->defunct || socket_is_remote(socket);
 }
 
 int custody_claim(struct sdp_socket *socket)
@@ -63,7 +59,14 @@ int custody_claim(struct sdp_socket *socket)
 	return socket->owned ? 0 : -ECONNRESET;
 }
 
-/* The CM's messages are lost on the way, and during setup each would cost a second. */
+handle_t custody_claimant(const struct sdp_socket *socket)
+{
+	if (likely(socket->shared->route != SDP_RELAYED))
+		return socket->shared->wanted_by;
+	return is_supervisor(socket->sdp) ? 0 : socket->sdp->fabric->root->supervisor;
+}
+
+/* The CM's messages are lost on the way, so a setup is best finished first. */
 bool custody_may_pass(const struct sdp_socket *socket)
 {
 	const enum sdp_state state = socket->shared->state;
@@ -107,6 +110,9 @@ bool custody_pass(struct sdp_socket *socket, handle_t heir)
 		connection_of(socket)->cm_connection = cm_hand_over(socket->id, heir);
 	if (socket->qp)
 		qp_give_up(socket->qp);
+	if (socket->listener)
+		cm_unlisten(socket->listener);
+	socket->listener = NULL;
 	socket->id = NULL;
 	socket->qp = NULL;
 	socket->cq = NULL;
@@ -119,16 +125,20 @@ bool custody_pass(struct sdp_socket *socket, handle_t heir)
 static int adopt(struct sdp_socket *socket)
 {
 	struct sdp *sdp = socket->sdp;
-	const struct socket_record *record = socket->shared;
+	struct socket_record *record = socket->shared;
 	const struct connection *connection = &record->connection;
 
 	if (record->is_listener)
-		return record->holders && record->state == SDP_LISTENING ? listener_start(socket)
-		                                                         : 0;
+		return socket_is_held(sdp->fabric, record) && record->state == SDP_LISTENING
+		               ? listener_start(socket)
+		               : 0;
 	const int qp = belongings_adopt(sdp->hca, &connection->belongings,
 	                                &sdp->pds[connection->node], &socket->qp, &socket->cq);
+	const int id = cm_adopt(sdp->cm, connection->cm_connection, &socket->client, &socket->id);
 
-	return cm_adopt(sdp->cm, connection->cm_connection, &socket->client, &socket->id) ?: qp;
+	if (!id && record->state == SDP_ACCEPTING && cm_is_established(socket->id))
+		record->state = SDP_OPEN;
+	return id ?: qp;
 }
 
 void custody_take_up(struct sdp *sdp, struct socket_record *record)
@@ -142,7 +152,7 @@ void custody_take_up(struct sdp *sdp, struct socket_record *record)
 		record->delicate = true;
 		if (adopt(socket))
 			socket_end(socket, ECONNRESET);
-		socket->owned = true;
+		socket->owned = socket->changed = true;
 		lock_release(&socket->lock);
 		member_wake_waiters(sdp->member);
 	}
@@ -167,28 +177,73 @@ static bool lock_unless_stuck(struct sdp_socket *socket)
 	return true;
 }
 
+static bool leave_with_supervisor(struct sdp_socket *socket)
+{
+	if (!socket->owned || !lock_unless_stuck(socket))
+		return false;
+	const bool passed = !socket->engaged && socket->shared->state != SDP_CONNECTING &&
+	                    custody_pass(socket, socket->sdp->fabric->root->supervisor);
+
+	lock_release(&socket->lock);
+	return passed;
+}
+
 /* A dead owner's QP drops packets, and the supervisor hears of a death only a little later. */
 void sdp_farewell(struct sdp *sdp)
 {
-	const handle_t supervisor = sdp->fabric->root->supervisor;
 	bool passed = false;
 
-	list_for_each(struct sdp_socket, socket, &sdp->all, link) {
-		if (!socket->owned || !lock_unless_stuck(socket))
-			continue;
-		passed |= custody_may_pass(socket) && custody_pass(socket, supervisor);
-		lock_release(&socket->lock);
-	}
+	list_for_each(struct sdp_socket, socket, &sdp->all, link)
+		passed |= !socket->shared->is_listener && leave_with_supervisor(socket);
 	if (passed)
 		alert_supervisor(sdp);
 }
 
-/* Its state may be torn, so its QP and buffers go the way of the dead member's others. */
-static void salvage(struct socket_record *record)
+void sdp_resign(struct sdp *sdp)
 {
-	memset(&record->connection, 0, sizeof(record->connection));
+	member_lock(sdp->member);
+	list_for_each(struct sdp_socket, socket, &sdp->all, link)
+		leave_with_supervisor(socket);
+	alert_supervisor(sdp);
+	member_unlock(sdp->member);
+}
+
+void sdp_set_route(struct sdp_socket *socket, enum sdp_route route)
+{
+	socket->shared->route = route;
+	if (route != SDP_RELAYED)
+		return;
+	alarm_raise_surely(socket->sdp, socket->shared);
+	socket_notify(socket->sdp, socket->shared);
+}
+
+bool sdp_is_owned(const struct sdp_socket *socket)
+{
+	return socket->owned;
+}
+
+/*
+ * Its state may be torn, so its QP and buffers go the way of the dead member's others. The queue
+ * stays. If the death has closed the socket, the stream ends after that as it would with TCP.
+ */
+static void salvage(const struct fabric *fabric, struct socket_record *record)
+{
+	const struct connection *torn = &record->connection;
+	const struct sdp_options *options = &record->options;
+	const bool closes = !socket_is_held(fabric, record);
+	const bool resets = closes && !torn->orphaned &&
+	                    (torn->sink.buffered || (options->linger && !options->linger_seconds));
+
+	record->connection = (struct connection){
+		.source = { .queue.first = torn->source.queue.first,
+		            .accepted = torn->source.accepted },
+		.shut_write = torn->shut_write || closes,
+		.resetting = torn->resetting || resets,
+	};
 	if (record->is_listener)
 		return;
+	if (record->state == SDP_OPEN || record->state == SDP_ACCEPTING)
+		remainder_leave(fabric, record);
 	record->error = ECONNRESET;
 	record->state = record->state == SDP_CONNECTING ? SDP_REFUSED : SDP_CLOSED;
 }
@@ -235,8 +290,11 @@ bool sdp_reap(struct sdp *sdp, handle_t dead)
 		    record->host >= fabric->root->host_count ||
 		    fabric->hosts[record->host].powered_off)
 			continue;
-		if (record->delicate || record->state == SDP_CONNECTING)
-			salvage(record);
+		if (record->delicate || record->state == SDP_CONNECTING) {
+			/* It may not have reached its listener's queue. */
+			record->unaccepted = 0;
+			salvage(fabric, record);
+		}
 		cm_inherit(sdp->cm, record->connection.cm_connection, dead);
 		transfer(sdp, record, dead, sdp->member->handle);
 		/* Other holders may be asleep, and the dead one was about to wake them. */

@@ -1,142 +1,98 @@
 /*
- * Who holds a socket, and so when it closes. A hold has its record before it is counted, and until
- * after. So a kill can only leave the count too high, and the records then show the truth.
- * The supervisor consults them after a death, and whenever a hold on such a socket ends.
+ * Who holds a socket, and so when it closes: the members in its set of holders, and its listener
+ * until it is accepted. Whoever may have emptied the set tells the owner, who alone decides.
  */
 #include "sdp/socket.h"
 
-static void clear_of_suspicion(const struct fabric *fabric, handle_t socket)
+static _Atomic uint64_t *word_of(struct holders *holders, handle_t member)
 {
-	struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, socket);
-
-	if (record && record->suspect)
-		record->suspect = 0;
+	return &holders->bits[handle_index(member) / 64];
 }
 
-struct hold_record *hold_prepare(const struct fabric *fabric, handle_t socket, handle_t member)
+static uint64_t bit_of(handle_t member)
 {
-	struct hold_record *claim = pool_claim(fabric, POOL_SDP_HOLD, sizeof(*claim), member);
-
-	if (claim) {
-		claim->socket = socket;
-		clear_of_suspicion(fabric, socket);
-	}
-	return claim;
+	return UINT64_C(1) << handle_index(member) % 64;
 }
 
-struct sdp_hold hold_confirm(struct hold_record *claim)
+bool holders_add(struct holders *holders, handle_t member)
 {
-	atomic_store_explicit(&claim->counted, true, memory_order_release);
-	return (struct sdp_hold){ record_handle(&claim->record), claim->socket };
+	return !(atomic_fetch_or(word_of(holders, member), bit_of(member)) & bit_of(member));
 }
 
-void hold_discard(const struct fabric *fabric, struct hold_record *claim)
+bool holders_remove(struct holders *holders, handle_t member)
 {
-	claim->socket = 0;
-	pool_release(fabric, POOL_SDP_HOLD, &claim->record);
+	if (!(*word_of(holders, member) & bit_of(member)))
+		return false;
+	holders->departures++;
+	return atomic_fetch_and(word_of(holders, member), ~bit_of(member)) & bit_of(member);
+}
+
+/* A holder may add another behind our place and then leave ahead of it, so we look again. */
+static unsigned count_holders(const struct fabric *fabric, const struct holders *holders)
+{
+	uint32_t departures;
+	unsigned count;
+
+	do {
+		departures = holders->departures;
+		count = 0;
+		for (uint32_t word = 0; word <= pool_size(fabric, POOL_MEMBER) / 64; word++)
+			count += (unsigned)__builtin_popcountll(holders->bits[word]);
+	} while (!count && departures != holders->departures);
+	return count;
+}
+
+/* In this order, since one who accepts it joins the holders first. */
+bool socket_is_held(const struct fabric *fabric, const struct socket_record *record)
+{
+	return record->unaccepted || count_holders(fabric, &record->holders);
+}
+
+bool socket_is_shared(const struct fabric *fabric, const struct socket_record *record)
+{
+	return count_holders(fabric, &record->holders) > 1;
 }
 
 int hold_first(struct sdp_socket *socket, int started, struct sdp_hold *hold)
 {
-	const struct sdp *sdp = socket->sdp;
-	struct hold_record *claim =
-		started ? NULL : hold_prepare(sdp->fabric, socket->handle, sdp->member->handle);
-
-	if (!claim) {
-		socket->shared->holders = 0;
+	*hold = (struct sdp_hold){ socket->sdp->member->handle, socket->handle };
+	if (started) {
+		holders_remove(&socket->shared->holders, hold->member);
 		socket_attend(socket);
-		return started ?: -ENOBUFS;
 	}
-	*hold = hold_confirm(claim);
-	socket->shared->handed_out = socket->handle;
-	return 0;
+	return started;
 }
 
-int sdp_share(const struct fabric *fabric, struct sdp_hold hold, handle_t member,
-              struct sdp_hold *copy)
+int sdp_add_holder(const struct fabric *fabric, struct sdp_hold hold)
 {
 	struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, hold.socket);
-	struct hold_record *claim = record ? hold_prepare(fabric, hold.socket, member) : NULL;
 
-	if (!claim)
-		return record ? -ENOBUFS : -ENOTCONN;
-	uint32_t holders = record->holders;
-
-	/* Once the last has let go, it is being closed. */
-	while (holders && !atomic_compare_exchange_weak(&record->holders, &holders, holders + 1))
-		continue;
-	if (!holders) {
-		hold_discard(fabric, claim);
+	if (!record)
 		return -ENOTCONN;
-	}
-	*copy = hold_confirm(claim);
-	return 0;
+	const bool added = holders_add(&record->holders, hold.member);
+
+	if (!GLANCE(record->connection.orphaned) && pool_find(fabric, POOL_SDP_SOCKET, hold.socket))
+		return 0;
+	if (added)
+		holders_remove(&record->holders, hold.member);
+	return -ENOTCONN;
 }
 
 bool sdp_let_go(const struct fabric *fabric, struct sdp_hold hold)
 {
-	struct hold_record *claim = pool_find(fabric, POOL_SDP_HOLD, hold.hold);
 	struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, hold.socket);
 
-	if (!claim)
-		return false;
-	const bool was_last =
-		atomic_exchange(&claim->counted, false) && record && --record->holders == 0;
-
-	hold_discard(fabric, claim);
-	return was_last || (record && record->miscounted);
+	return record && holders_remove(&record->holders, hold.member) &&
+	       !socket_is_held(fabric, record);
 }
 
-/* Others go on meanwhile. Listeners come first, since connections pass from them to holds. */
-static void find_unheld(const struct fabric *fabric, handle_t dead)
-{
-	pool_for_each(struct socket_record, record, fabric, POOL_SDP_SOCKET) {
-		const handle_t handle = record_handle(&record->record);
-
-		if (record->handed_out == handle || record_owner(&record->record) == dead)
-			record->suspect = handle;
-	}
-	pool_for_each(struct socket_record, record, fabric, POOL_SDP_SOCKET)
-		if (record->is_listener)
-			listener_for_each_waiting(fabric, &record->listener, clear_of_suspicion);
-	pool_for_each(struct hold_record, claim, fabric, POOL_SDP_HOLD)
-		clear_of_suspicion(fabric, claim->socket);
-}
-
-void holds_review(struct sdp *sdp, handle_t dead)
-{
-	find_unheld(sdp->fabric, dead);
-	pool_for_each(struct socket_record, record, sdp->fabric, POOL_SDP_SOCKET) {
-		const handle_t handle = record_handle(&record->record);
-		const uint32_t holders = record->holders;
-
-		if (record->suspect != handle && (record->handed_out != handle || holders))
-			continue;
-		/* Without holders its owner may destroy it at any moment, and make another here. */
-		if (holders) {
-			record->unaccepted = false;
-			record->holders = 0;
-		}
-		atomic_compare_exchange_strong(&record->handed_out, &(handle_t){ handle }, 0);
-		record->suspect = 0;
-		if (record_owner(&record->record) != dead)
-			sdp_abandon(sdp, handle);
-	}
-}
-
+/* The dead one may have let go of any socket, and not yet have told its owner. */
 void holds_reap(struct sdp *sdp, handle_t dead)
 {
-	const struct fabric *fabric = sdp->fabric;
-
-	pool_for_each(struct hold_record, claim, fabric, POOL_SDP_HOLD) {
-		if (record_owner(&claim->record) != dead)
-			continue;
-		struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, claim->socket);
-
-		if (record && !claim->counted)
-			record->miscounted = true;
-		sdp_let_go(fabric,
-		           (struct sdp_hold){ record_handle(&claim->record), claim->socket });
+	pool_for_each(struct socket_record, record, sdp->fabric, POOL_SDP_SOCKET) {
+		holders_remove(&record->holders, dead);
+		if (record_owner(&record->record) != dead && !GLANCE(record->connection.orphaned) &&
+		    !socket_is_held(sdp->fabric, record))
+			sdp_abandon(sdp, record_handle(&record->record));
 	}
-	holds_review(sdp, dead);
 }

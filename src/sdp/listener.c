@@ -1,6 +1,6 @@
 /*
  * Listening. The owner answers each REQ at once, as TCP answers a SYN, and any holder may accept
- * the connection. A listener changes hands only when its owner dies.
+ * the connection. A listener changes hands only when its owner dies or becomes another user.
  */
 #include "base/sys.h"
 #include "cm/cma_header.h"
@@ -29,33 +29,23 @@ bool listener_has_connection(const struct socket_record *record)
 	return record->listener.head != record->listener.tail;
 }
 
-void listener_for_each_waiting(const struct fabric *fabric, const struct listener *listener,
-                               void (*visit)(const struct fabric *fabric, handle_t socket))
+/*
+ * Makes this member a holder, under its lock. False if a rival has taken it, or its setup has
+ * failed. The queue moves on afterwards, by whoever comes next if we are killed.
+ */
+static bool take_connection(struct sdp *sdp, struct listener *listener, uint32_t position,
+                            handle_t handle)
 {
-	const uint32_t head = listener->head,
-		       count = MIN(listener->tail - head, listener->mask + 1);
+	struct socket_record *record = pool_find(sdp->fabric, POOL_SDP_SOCKET, handle);
+	const struct sdp_hold hold = { sdp->member->handle, handle };
+	const bool added = record && holders_add(&record->holders, hold.member);
+	const bool taken = added && atomic_compare_exchange_strong(&record->unaccepted, &handle, 0);
 
-	for (uint32_t i = 0; i < count; i++)
-		visit(fabric, *slot(fabric, listener, head + i));
-}
-
-/* NULL if a rival has taken it, or its setup has failed. */
-static struct socket_record *take_connection(const struct fabric *fabric, struct listener *listener,
-                                             uint32_t position, handle_t handle)
-{
-	if (!atomic_compare_exchange_strong(&listener->head, &position, position + 1))
-		return NULL;
-	struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, handle);
-
-	return record && atomic_exchange(&record->unaccepted, false) ? record : NULL;
-}
-
-static void turn_away(struct sdp *sdp, struct socket_record *record)
-{
-	record->options.linger = true;
-	record->options.linger_seconds = 0;
-	record->holders = 0;
-	socket_notify(sdp, record);
+	atomic_compare_exchange_strong(&listener->head, &position, position + 1);
+	if (added && !taken && holders_remove(&record->holders, hold.member) &&
+	    !socket_is_held(sdp->fabric, record))
+		socket_notify(sdp, record);
+	return taken;
 }
 
 static bool is_wildcard(const union cma_address *address)
@@ -100,8 +90,13 @@ static bool take_request(struct cm_server *server, struct cm_id *id,
 
 	if (listener->tail - listener->head > listener->service.backlog)
 		return false;
+	/* A last holder that has become another user cannot tell us that it has let go. */
+	const bool is_held = socket_is_held(sdp->fabric, parent->shared);
+
+	if (!is_held)
+		socket_notify(sdp, parent->shared);
 	struct sdp_socket *socket =
-		read_ends(parent, request, &ends)
+		is_held && read_ends(parent, request, &ends)
 			? socket_create(sdp, &parent->shared->options, SDP_ACCEPTING)
 			: NULL;
 
@@ -111,24 +106,22 @@ static bool take_request(struct cm_server *server, struct cm_id *id,
 	}
 	socket->shared->host = parent->shared->host;
 	socket->shared->ends = ends;
-	socket->shared->unaccepted = socket->shared->delicate = true;
+	socket->shared->delicate = true;
 	socket->shared->options.nonblocking = false;
 	socket->shared->options.urgent_recipient = 0;
 	socket->id = id;
 	cm_set_client(id, &socket->client);
 	const bool accepted = setup_accept(socket, request) == 0;
-	struct socket_record *record = socket->shared;
-	const handle_t handle = socket->handle;
 
-	if (!accepted) {
-		socket->shared->holders = 0;
+	if (accepted) {
+		socket->shared->unaccepted = socket->handle;
+		*slot(sdp->fabric, listener, listener->tail) = socket->handle;
+		listener->tail++;
+	} else {
 		socket_end(socket, 0);
 	}
 	socket_attend(socket);
 	if (accepted) {
-		*slot(sdp->fabric, listener, listener->tail) = handle;
-		listener->tail++;
-		record->handed_out = handle;
 		parent->shared->changes++;
 		alarm_raise(sdp, parent->shared);
 	}
@@ -162,11 +155,15 @@ void listener_stop(struct sdp_socket *socket)
 		cm_unlisten(socket->listener);
 	socket->listener = NULL;
 	for (uint32_t head; (head = listener->head) != listener->tail;) {
-		struct socket_record *waiting =
-			take_connection(fabric, listener, head, *slot(fabric, listener, head));
+		const handle_t handle = *slot(fabric, listener, head);
+		struct socket_record *waiting = pool_find(fabric, POOL_SDP_SOCKET, handle);
 
-		if (waiting)
-			turn_away(socket->sdp, waiting);
+		if (!take_connection(socket->sdp, listener, head, handle))
+			continue;
+		waiting->options.linger = true;
+		waiting->options.linger_seconds = 0;
+		holders_remove(&waiting->holders, socket->sdp->member->handle);
+		socket_notify(socket->sdp, waiting);
 	}
 }
 
@@ -223,34 +220,30 @@ void listener_await_heir(const struct sdp *sdp, const union cma_address *peer)
 		sys(nanosleep, &pause, NULL);
 }
 
-handle_t sdp_find_listener(const struct fabric *fabric, uint64_t identity)
+const struct sdp_service *sdp_service(const struct sdp_socket *listener)
 {
-	pool_for_each(struct socket_record, record, fabric, POOL_SDP_SOCKET)
-		if (record->state == SDP_LISTENING && record->listener.service.identity == identity)
-			return record_handle(&record->record);
-	return 0;
+	return &listener->shared->listener.service;
 }
 
 int sdp_accept(struct sdp_socket *listener, struct sdp_hold *hold)
 {
-	const struct sdp *sdp = listener->sdp;
+	struct sdp *sdp = listener->sdp;
 	struct listener *queue = &listener->shared->listener;
+	int result = -EAGAIN;
 
 	if (listener->shared->state != SDP_LISTENING)
 		return -EINVAL;
-	for (uint32_t head; (head = queue->head) != queue->tail;) {
+	member_lock(sdp->member);
+	for (uint32_t head; result && (head = queue->head) != queue->tail;) {
 		const handle_t handle = *slot(sdp->fabric, queue, head);
-		struct hold_record *claim = hold_prepare(sdp->fabric, handle, sdp->member->handle);
 
-		if (!claim)
-			return -ENOBUFS;
-		if (take_connection(sdp->fabric, queue, head, handle)) {
-			*hold = hold_confirm(claim);
-			return 0;
+		if (take_connection(sdp, queue, head, handle)) {
+			*hold = (struct sdp_hold){ sdp->member->handle, handle };
+			result = 0;
 		}
-		hold_discard(sdp->fabric, claim);
 	}
-	return -EAGAIN;
+	member_unlock(sdp->member);
+	return result;
 }
 
 bool sdp_take_turn(struct sdp_socket *listener)

@@ -6,7 +6,8 @@
 
 struct chunk {
 	offset_t next;
-	uint32_t room, filled;
+	uint32_t position; /* in the stream, modulo 2^32, counted back from the latest bytes */
+	uint16_t room, filled;
 	uint8_t bytes[];
 };
 
@@ -35,7 +36,9 @@ static bool add_chunk(struct queue *queue, const struct member *member, uint32_t
 
 	if (!block)
 		return false;
-	*chunk_at(member->fabric, block) = (struct chunk){ .room = size - sizeof(struct chunk) };
+	*chunk_at(member->fabric, block) =
+		(struct chunk){ .room = (uint16_t)(size - sizeof(struct chunk)) };
+	atomic_signal_fence(memory_order_seq_cst);
 	if (queue->last)
 		chunk_at(member->fabric, queue->last)->next = block;
 	else
@@ -44,33 +47,55 @@ static bool add_chunk(struct queue *queue, const struct member *member, uint32_t
 	return true;
 }
 
-offset_t queue_extend(struct queue *queue, const struct member *member, uint32_t length)
+static offset_t put(struct queue *queue, const struct member *member, uint64_t position,
+                    struct sdp_cursor *from, uint32_t length)
 {
 	if (spare_room(queue, member->fabric) < length && !add_chunk(queue, member, length))
 		return 0;
 	struct chunk *last = chunk_at(member->fabric, queue->last);
 
-	last->filled += length;
+	last->position = (uint32_t)position - last->filled;
+	cursor_gather(from, last->bytes + last->filled, length);
+	atomic_signal_fence(memory_order_seq_cst);
+	last->filled += (uint16_t)length;
 	queue->size += length;
 	return queue->last + sizeof(*last) + last->filled - length;
 }
 
-size_t queue_append(struct queue *queue, const struct member *member, struct sdp_cursor *from,
-                    size_t length)
+offset_t queue_put(struct queue *queue, const struct member *member, uint64_t position,
+                   const void *bytes, uint32_t length)
+{
+	const struct iovec part = { (void *)bytes, length };
+
+	return put(queue, member, position, &(struct sdp_cursor){ &part, 0, length }, length);
+}
+
+size_t queue_append(struct queue *queue, const struct member *member, uint64_t position,
+                    struct sdp_cursor *from, size_t length)
 {
 	size_t done = 0;
 
 	while (done < length) {
 		const uint32_t room = spare_room(queue, member->fabric) ?: QUEUE_SPAN_MAX;
 		const uint32_t piece = (uint32_t)MIN(length - done, room);
-		const offset_t at = queue_extend(queue, member, piece);
 
-		if (!at)
+		if (!put(queue, member, position + done, from, piece))
 			break;
-		cursor_gather(from, segment_at(&member->fabric->segment, at), piece);
 		done += piece;
 	}
 	return done;
+}
+
+struct span queue_find(const struct queue *queue, const struct fabric *fabric, uint64_t position)
+{
+	for (offset_t at = queue->first; at; at = chunk_at(fabric, at)->next) {
+		const struct chunk *chunk = chunk_at(fabric, at);
+		const uint32_t skip = (uint32_t)position - chunk->position;
+
+		if (skip < chunk->filled)
+			return (struct span){ at + sizeof(*chunk) + skip, chunk->filled - skip };
+	}
+	return (struct span){ 0 };
 }
 
 struct span queue_span(const struct queue *queue, const struct fabric *fabric, uint64_t skip)
@@ -84,21 +109,34 @@ struct span queue_span(const struct queue *queue, const struct fabric *fabric, u
 		              chunk_at(fabric, at)->filled - (uint32_t)skip };
 }
 
+static void free_first(struct queue *queue, const struct fabric *fabric)
+{
+	const offset_t spent = queue->first;
+
+	queue->first = chunk_at(fabric, spent)->next;
+	atomic_signal_fence(memory_order_seq_cst);
+	block_free(fabric, spent);
+}
+
 void queue_drop(struct queue *queue, const struct fabric *fabric, uint64_t length)
 {
 	uint64_t start = queue->start + length;
 
 	queue->size -= length;
 	while (queue->first && start >= chunk_at(fabric, queue->first)->filled) {
-		const offset_t spent = queue->first;
-
-		start -= chunk_at(fabric, spent)->filled;
-		queue->first = chunk_at(fabric, spent)->next;
-		block_free(fabric, spent);
+		start -= chunk_at(fabric, queue->first)->filled;
+		free_first(queue, fabric);
 	}
 	queue->start = (uint32_t)start;
 	if (!queue->first)
 		queue->last = 0;
+}
+
+void queue_clear(struct queue *queue, const struct fabric *fabric)
+{
+	while (queue->first)
+		free_first(queue, fabric);
+	*queue = (struct queue){ 0 };
 }
 
 void queue_transfer(const struct queue *queue, const struct fabric *fabric, handle_t from,

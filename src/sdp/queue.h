@@ -1,4 +1,7 @@
-/* A queue of bytes in blocks of the segment. An empty one has no memory. */
+/*
+ * A queue of a stream's bytes in blocks of the segment. An empty one has no memory. If its user is
+ * killed at any point, queue_find, queue_clear and queue_transfer still work.
+ */
 #pragma once
 
 #include "fabric/member.h"
@@ -19,14 +22,21 @@ struct span {
 	uint32_t length;
 };
 
-/* Adds room for `length` bytes in one piece, at most QUEUE_SPAN_MAX. Zero without memory. */
-offset_t queue_extend(struct queue *queue, const struct member *member, uint32_t length);
+/*
+ * Adds `length` bytes in one piece, at most QUEUE_SPAN_MAX, which start at `position` in the
+ * stream. Returns where they are, or zero without memory.
+ */
+offset_t queue_put(struct queue *queue, const struct member *member, uint64_t position,
+                   const void *bytes, uint32_t length);
 /* Adds as much of `length` as there is memory for, and returns how much that is. */
-size_t queue_append(struct queue *queue, const struct member *member, struct sdp_cursor *from,
-                    size_t length);
+size_t queue_append(struct queue *queue, const struct member *member, uint64_t position,
+                    struct sdp_cursor *from, size_t length);
+/* The piece that starts at this position in the stream. Its length is zero if there is none. */
+struct span queue_find(const struct queue *queue, const struct fabric *fabric, uint64_t position);
 /* The piece that starts `skip` bytes in, which is less than the size. */
 struct span queue_span(const struct queue *queue, const struct fabric *fabric, uint64_t skip);
 void queue_drop(struct queue *queue, const struct fabric *fabric, uint64_t length);
+void queue_clear(struct queue *queue, const struct fabric *fabric);
 void queue_transfer(const struct queue *queue, const struct fabric *fabric, handle_t from,
                     handle_t to);
 

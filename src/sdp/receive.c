@@ -66,6 +66,8 @@ static int receive_more(struct sdp_socket *socket, struct sdp_io *io)
 	do {
 		if (unlikely(io->engaged) && !sink_settle(socket, io))
 			return -EINPROGRESS;
+		if (socket_is_remote(socket))
+			return -ECONNRESET;
 		/* What is buffered comes after the bytes that another call is being given. */
 		if (unlikely(socket->sink_engaged))
 			return -EAGAIN;
@@ -104,7 +106,7 @@ int sdp_receive_step(struct sdp_socket *socket, struct sdp_io *io)
 	if (is_in_vain(socket, io))
 		return -EAGAIN;
 	if (unlikely(socket_enter(socket)))
-		return io->done ? 0 : -ECONNRESET;
+		return -ECONNRESET;
 	const int result = unlikely(io->flags & MSG_OOB) ? receive_urgent(socket, io)
 	                                                 : receive_more(socket, io);
 

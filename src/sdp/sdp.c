@@ -11,7 +11,6 @@ const struct sdp_options SDP_DEFAULT_OPTIONS = {
 	.send_buffer = 2 << 20,
 	.receive_buffer = 128 << 10,
 	.low_water = 1,
-	.zero_copy_threshold = 1 << 20,
 	.keepalive_seconds = 7200,
 };
 
@@ -77,7 +76,6 @@ static void take_notice(struct message_handler *handler, const struct message *m
 	struct socket_record *record = pool_find(sdp->fabric, POOL_SDP_SOCKET, message->argument);
 
 	if (!message->argument) {
-		holds_review(sdp, 0);
 		custody_take_up_all(sdp);
 		return;
 	}
@@ -200,7 +198,8 @@ struct sdp_socket *socket_create(struct sdp *sdp, const struct sdp_options *opti
 	if (!record)
 		return NULL;
 	memset(&record->record + 1, 0, sizeof(*record) - sizeof(record->record));
-	record->holders = 1;
+	if (state != SDP_ACCEPTING)
+		holders_add(&record->holders, sdp->member->handle);
 	record->host = sdp->member->host;
 	record->is_listener = state == SDP_LISTENING;
 	record->state = state;
@@ -238,18 +237,17 @@ void sdp_detach(struct sdp_socket *socket)
 	member_unlock(member);
 }
 
-bool sdp_next_summary(const struct fabric *fabric, uint32_t *index, struct sdp_summary *summary)
+static void summarise(const struct socket_record *record, struct sdp_summary *summary)
 {
-	const struct socket_record *record = pool_next(fabric, POOL_SDP_SOCKET, index);
-
-	if (!record)
-		return false;
 	const struct connection *connection = &record->connection;
 
 	*summary = (struct sdp_summary){
 		.host = record->host,
+		.handle = record_handle(&record->record),
 		.owner = record_owner(&record->record),
 		.state = record->state,
+		.route = record->route,
+		.is_listener = record->is_listener,
 		.ends = record->ends,
 		.mtu = connection->mtu,
 		.send_mode = connection->source.mode,
@@ -259,5 +257,38 @@ bool sdp_next_summary(const struct fabric *fabric, uint32_t *index, struct sdp_s
 		.sent_zero_copy = connection->source.zero_copied,
 		.received_zero_copy = connection->sink.zero_copied,
 	};
-	return true;
+}
+
+bool sdp_next_summary(const struct fabric *fabric, uint32_t *index, struct sdp_summary *summary)
+{
+	const struct socket_record *record = pool_next(fabric, POOL_SDP_SOCKET, index);
+
+	if (record)
+		summarise(record, summary);
+	return record;
+}
+
+bool sdp_summarise(const struct fabric *fabric, handle_t socket, struct sdp_summary *summary)
+{
+	const struct socket_record *record = pool_find(fabric, POOL_SDP_SOCKET, socket);
+
+	return record && GLANCE((summarise(record, summary), true));
+}
+
+bool sdp_find(const struct fabric *fabric, uint64_t identity, uint32_t *index,
+              struct sdp_summary *summary)
+{
+	const uint32_t count = identity ? pool_size(fabric, POOL_SDP_SOCKET) : 0;
+
+	for (uint32_t i = 0; i < count; i++) {
+		const uint32_t at = (*index + i) % count;
+		const struct socket_record *record = pool_at(fabric, POOL_SDP_SOCKET, at);
+
+		if (record->identity == identity &&
+		    sdp_summarise(fabric, record_handle(&record->record), summary)) {
+			*index = at;
+			return true;
+		}
+	}
+	return false;
 }

@@ -4,7 +4,8 @@
  * A socket's state is in the segment, so that it outlives the process that made it. Any number of
  * processes may *hold* it. One member *owns* it at a time and runs its protocol; a holder that is
  * not the owner has it handed over when it needs to. The supervisor inherits from the dead, as the
- * kernel would.
+ * kernel would. Once a socket is *relayed*, the supervisor owns it for good and alone uses it, on
+ * behalf of those who have its real socket (relay.h).
  *
  * Calls return a negative errno on failure, and any thread may make them, without any lock. None
  * waits for the peer: wait.h has the blocking forms.
@@ -39,15 +40,17 @@ int sdp_open(struct member *member, struct hca *hca, struct cm *cm, struct cma *
              struct sdp **sdp);
 /* Frees private memory, and tells nobody. */
 void sdp_close(struct sdp *sdp);
-/* The process is exiting: leaves its connections with the supervisor. Under the member's lock. */
+/* The program is ending: leaves its connections with the supervisor. Under the member's lock. */
 void sdp_farewell(struct sdp *sdp);
+/* The same with its listeners too, for a process that is losing the fabric. Without the lock. */
+void sdp_resign(struct sdp *sdp);
 /* For the supervisor, before the other layers: takes over from a dead member. False if it must
  * wait. */
 bool sdp_reap(struct sdp *sdp, handle_t dead);
 
 /* One process's claim on a socket. It ends by itself when its member does. */
 struct sdp_hold {
-	handle_t hold, socket;
+	handle_t member, socket;
 };
 
 /* Both ends have the same family, and neither is a mapped IPv4 address. */
@@ -60,6 +63,11 @@ struct sdp_ends {
 	bool client_is_localhost, is_client;
 };
 
+/* An IPv4 address as a socket of IPv6 has it. */
+union cma_address sdp_mapped(const union cma_address *address);
+/* One of the two ends, as the programs are told it. */
+union cma_address sdp_name(const struct sdp_ends *ends, bool peer);
+
 /* Starts connecting. The local address may be a wildcard, but it has a port number. */
 int sdp_connect(struct sdp *sdp, const struct sdp_ends *ends, const struct sdp_options *options,
                 struct sdp_hold *hold);
@@ -70,16 +78,16 @@ bool sdp_is_worth_trying(const struct fabric *fabric, uint32_t host, const union
 
 struct sdp_service {
 	union cma_address address;
-	uint64_t identity; /* for sdp_find_listener */
+	uint64_t network; /* the real socket's namespace */
 	uint32_t backlog;
+	bool alone;       /* the real socket does not listen */
 	bool family_only; /* an IPv6 wildcard leaves IPv4 alone */
 	bool shared;      /* with other listeners that say so */
 };
 
 int sdp_listen(struct sdp *sdp, const struct sdp_service *service,
                const struct sdp_options *options, struct sdp_hold *hold);
-/* Zero if there is none. It needs no member. */
-handle_t sdp_find_listener(const struct fabric *fabric, uint64_t identity);
+const struct sdp_service *sdp_service(const struct sdp_socket *listener);
 /* -EAGAIN if none is waiting; -EINVAL once the listener is shut down. */
 int sdp_accept(struct sdp_socket *listener, struct sdp_hold *hold);
 
@@ -87,9 +95,9 @@ int sdp_accept(struct sdp_socket *listener, struct sdp_hold *hold);
 bool sdp_take_turn(struct sdp_socket *listener);
 void sdp_end_turn(struct sdp_socket *listener);
 
-/* Another hold on the same socket, for another member. These two need no member of their own. */
-int sdp_share(const struct fabric *fabric, struct sdp_hold hold, handle_t member,
-              struct sdp_hold *copy);
+/* These two need no member of their own. A member holds a socket once, however often it is added.
+ */
+int sdp_add_holder(const struct fabric *fabric, struct sdp_hold hold);
 /* True if it may have been the last: sdp_abandon must follow. */
 bool sdp_let_go(const struct fabric *fabric, struct sdp_hold hold);
 /* Closes a socket that nobody holds. What is queued is still sent. */
@@ -108,6 +116,23 @@ enum sdp_state {
 	SDP_LISTENING,
 };
 
+/* Who may be using the real socket. It only moves on, except from passing back to direct. */
+enum sdp_route {
+	SDP_DIRECT,  /* nobody */
+	SDP_PASSING, /* perhaps a program that has been given it, and has not said that it has us */
+	SDP_RELAYED, /* everybody: calls here fail, and a poll gives every event */
+};
+
+enum sdp_route sdp_route(const struct sdp_socket *socket);
+/* For the supervisor. */
+void sdp_set_route(struct sdp_socket *socket, enum sdp_route route);
+/* Whether this member runs it, so that calls need not wait for another. */
+bool sdp_is_owned(const struct sdp_socket *socket);
+
+/* How to know it again in another process: the real socket's inode, a relay_identity, or zero. */
+void sdp_set_identity(struct sdp_socket *socket, uint64_t identity);
+
+handle_t sdp_handle(const struct sdp_socket *socket);
 enum sdp_state sdp_state(const struct sdp_socket *socket);
 const struct sdp_ends *sdp_ends(const struct sdp_socket *socket);
 /* They may be changed in place. Call sdp_options_changed unless it is a timeout or `nonblocking`.
@@ -116,6 +141,7 @@ struct sdp_options *sdp_options(struct sdp_socket *socket);
 void sdp_options_changed(struct sdp_socket *socket);
 /* SO_ERROR: positive, and given once. */
 int sdp_take_error(struct sdp_socket *socket);
+int sdp_peek_error(const struct sdp_socket *socket);
 int sdp_shutdown(struct sdp_socket *socket, int how);
 
 struct sdp_readiness {
@@ -158,8 +184,8 @@ struct sdp_io {
 
 /*
  * Zero: the call is over. -EAGAIN: take another step after a change, or stop here. -EINPROGRESS:
- * the adapter is using the buffer, so there must be another step. Any other error comes only while
- * `done` is zero.
+ * the adapter is using the buffer, so there must be another step. Any other error counts only
+ * while `done` is zero.
  */
 int sdp_send_step(struct sdp_socket *socket, struct sdp_io *io);
 int sdp_receive_step(struct sdp_socket *socket, struct sdp_io *io);
@@ -170,8 +196,10 @@ bool sdp_has_changed(const struct sdp_socket *socket, uint32_t seen);
 /* For `status`. It needs no member. */
 struct sdp_summary {
 	uint32_t host;
-	handle_t owner;
+	handle_t handle, owner;
 	enum sdp_state state;
+	enum sdp_route route;
+	bool is_listener;
 	struct sdp_ends ends;
 	uint16_t mtu;
 	enum sdp_mode send_mode, receive_mode;
@@ -180,3 +208,8 @@ struct sdp_summary {
 
 /* Start with `*index` at zero. False after the last. */
 bool sdp_next_summary(const struct fabric *fabric, uint32_t *index, struct sdp_summary *summary);
+/* False if there is no such socket. */
+bool sdp_summarise(const struct fabric *fabric, handle_t socket, struct sdp_summary *summary);
+/* The same for the socket with this identity. It starts at `*index`, and goes all the way round. */
+bool sdp_find(const struct fabric *fabric, uint64_t identity, uint32_t *index,
+              struct sdp_summary *summary);

@@ -54,12 +54,12 @@ static int enqueue(struct sdp_socket *socket, struct sdp_io *io)
 	struct source *source = &connection_of(socket)->source;
 	const uint64_t limit = socket->shared->options.send_buffer;
 	const size_t room = limit > source->queue.size ? limit - source->queue.size : 0;
-	const size_t length = queue_append(&source->queue, socket->sdp->member, &io->cursor,
-	                                   MIN(io->cursor.left, room));
+	const size_t length = queue_append(&source->queue, socket->sdp->member, source_end(source),
+	                                   &io->cursor, MIN(io->cursor.left, room));
 
 	io->done += length;
 	if (io->flags & MSG_OOB && length && (!io->cursor.left || !io->blocking))
-		source->urgent_end = source->total + source->queue.size - source->posted;
+		source->urgent_end = source_end(source);
 	if (!io->cursor.left)
 		return 0;
 	if (source->queue.size)
@@ -88,6 +88,8 @@ static int send_more(struct sdp_socket *socket, struct sdp_io *io)
 			return -EINPROGRESS;
 		if (io->done && !io->cursor.left)
 			return 0;
+		if (socket_is_remote(socket))
+			return -ECONNRESET;
 		if (unlikely(record->state == SDP_CONNECTING))
 			return -EAGAIN;
 		if (unlikely(!socket_is_live(socket) || connection->shut_write))
@@ -118,15 +120,18 @@ int sdp_send_step(struct sdp_socket *socket, struct sdp_io *io)
 	if (unlikely(socket->shared->is_listener))
 		return -EPIPE;
 	if (unlikely(socket_enter(socket)))
-		return io->done ? 0 : -ECONNRESET;
+		return -ECONNRESET;
+	struct source *source = &connection_of(socket)->source;
 	const int result = send_more(socket, io);
-	const uint64_t queued = connection_of(socket)->source.queue.size;
+	const uint64_t queued = source->queue.size;
 	const uint32_t before = socket->shared->changes;
 	const bool waits = result == -EAGAIN && queued;
 
+	if (likely(socket_is_live(socket)))
+		source->accepted = source_end(source);
 	io->seen = socket_leave(socket);
 	/* Leaving may itself have made room. */
-	if (unlikely(waits) && GLANCE(connection_of(socket)->source.queue.size) < queued)
+	if (unlikely(waits) && GLANCE(source->queue.size) < queued)
 		io->seen = before - 1;
 	return result;
 }

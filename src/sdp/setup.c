@@ -49,6 +49,7 @@ static int make_qp(struct sdp_socket *socket, uint32_t port)
 	result = qp_create(sdp->hca, &setup, &socket->qp);
 	if (result)
 		return result;
+	socket->shared->qpn = qp_number(socket->qp);
 	connection->node = pd->node;
 	connection->belongings = qp_belongings(socket->qp, window_open_on_segment(sdp->hca, pd));
 	return connection->belongings.window ? 0 : -ENOMEM;
@@ -81,13 +82,34 @@ static bool is_on_loopback(const union cma_address *address)
 	       ntohl(address->in.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-static int read_greeting(struct sdp_socket *socket, enum sdp_mid mid, struct cm_data data)
+union cma_address sdp_mapped(const union cma_address *address)
+{
+	union cma_address mapped = { 0 };
+
+	mapped.in6 =
+		(struct sockaddr_in6){ .sin6_family = AF_INET6,
+		                       .sin6_port = address->in.sin_port,
+		                       .sin6_addr.s6_addr32 = { 0, 0, htonl(0xffff),
+		                                                address->in.sin_addr.s_addr } };
+	return mapped;
+}
+
+union cma_address sdp_name(const struct sdp_ends *ends, bool peer)
+{
+	union cma_address address = peer ? ends->peer : ends->local;
+
+	if (ends->client_is_localhost && peer != ends->is_client)
+		cma_address_set_loopback(&address);
+	return address;
+}
+
+static int read_greeting(struct sdp_socket *socket, enum sdp_mid mid, const struct cm_offer *offer)
 {
 	struct connection *connection = connection_of(socket);
 	struct sdp_ends *ends = &socket->shared->ends;
 	struct sdp_message message;
 
-	if (!sdp_decode(data.bytes, data.size, &message) || message.mid != mid ||
+	if (!sdp_decode(offer->data.bytes, offer->data.size, &message) || message.mid != mid ||
 	    (message.version ^ SDP_VERSION) & MAJOR_VERSION || !message.max_adverts ||
 	    message.buffers < DATA_CREDITS_MIN || message.size <= SDP_HEADER_MAX) {
 		socket_refuse(socket, "a Hello or HelloAck of another version, or without buffers");
@@ -97,6 +119,7 @@ static int read_greeting(struct sdp_socket *socket, enum sdp_mid mid, struct cm_
 		ends->client_is_localhost = message.from_localhost &&
 		                            is_on_loopback(&ends->local) &&
 		                            is_on_loopback(&ends->peer);
+	socket->shared->peer_qpn = offer->qpn;
 	connection->credits = message.buffers;
 	/* With the least, two full ends would answer each other's credit updates for ever. */
 	connection->data_credits =
@@ -126,7 +149,7 @@ static int start_sending(struct sdp_socket *socket)
 int setup_accept(struct sdp_socket *socket, const struct cm_request *request)
 {
 	uint8_t hello_ack[SDP_HELLO_ACK_SIZE];
-	const int result = read_greeting(socket, SDP_HELLO, request->offer.data)
+	const int result = read_greeting(socket, SDP_HELLO, &request->offer)
 	                           ?: make_qp(socket, request->port)
 	                           ?: start_receiving(socket) ?: start_sending(socket);
 
@@ -146,17 +169,29 @@ static void open_for_data(struct sdp_socket *socket)
 
 static void take_reply(struct sdp_socket *socket, const struct cm_offer *offer)
 {
-	if (read_greeting(socket, SDP_HELLO_ACK, offer->data) || start_sending(socket) ||
+	if (read_greeting(socket, SDP_HELLO_ACK, offer) || start_sending(socket) ||
 	    cm_establish(socket->id, CM_NO_DATA))
 		socket_end(socket, ECONNREFUSED);
 	else
 		open_for_data(socket);
 }
 
+static void take_disconnection(struct sdp_socket *socket, const struct cm_event *event)
+{
+	struct connection *connection = connection_of(socket);
+	const bool is_whole = remainder_collect(socket);
+
+	connection->got_disconn |= is_whole;
+	if (is_whole ||
+	    (event->kind == CM_EVENT_DREQ && connection->got_disconn && connection->sent_disconn))
+		socket_end(socket, 0);
+	else
+		socket_reset(socket);
+}
+
 void setup_hear(struct cm_client *client, const struct cm_event *event)
 {
 	struct sdp_socket *socket = container_of(client, struct sdp_socket, client);
-	const struct connection *connection = connection_of(socket);
 
 	socket_enter_locked(socket);
 	const enum sdp_state state = socket->shared->state;
@@ -169,15 +204,12 @@ void setup_hear(struct cm_client *client, const struct cm_event *event)
 		socket_end(socket, ETIMEDOUT);
 	else if (event->kind == CM_EVENT_REJECTED && state == SDP_CONNECTING)
 		socket_end(socket, ECONNREFUSED);
-	else if (event->kind == CM_EVENT_DREQ && connection->got_disconn &&
-	         connection->sent_disconn)
-		socket_end(socket, 0);
 	else if (event->kind == CM_EVENT_DREQ || event->kind == CM_EVENT_REJECTED)
-		socket_reset(socket);
+		take_disconnection(socket, event);
 	/* A setup that has failed is not worth accepting. */
 	if (state == SDP_ACCEPTING && socket->shared->state == SDP_CLOSED &&
-	    event->kind != CM_EVENT_DREQ && atomic_exchange(&socket->shared->unaccepted, false))
-		socket->shared->holders = 0;
+	    event->kind != CM_EVENT_DREQ && !connection_of(socket)->sink.buffered)
+		socket->shared->unaccepted = 0;
 	socket_leave_locked(socket);
 }
 
@@ -201,7 +233,8 @@ void setup_undo(struct sdp_socket *socket)
 	if (socket->cq)
 		cq_destroy(socket->cq);
 	window_close(socket->sdp->hca, connection->belongings.window);
-	queue_drop(&source->queue, socket->sdp->fabric, source->queue.size);
+	if (!socket->shared->other_end)
+		queue_clear(&source->queue, socket->sdp->fabric);
 	source->posted = connection->flight_count = 0;
 	connection->belongings = (struct belongings){ 0 };
 	connection->cm_connection = 0;

@@ -60,7 +60,8 @@ static bool advertise(struct sdp_socket *socket, struct iovec piece)
 	struct connection *connection = connection_of(socket);
 	struct sink *sink = &connection->sink;
 
-	if (piece.iov_len < sink->buffer_size || connection->due || socket->shared->holders > 1 ||
+	if (piece.iov_len < sink->buffer_size || connection->due ||
+	    socket_is_shared(socket->sdp->fabric, socket->shared) ||
 	    !transmit_may(socket, connection->data_credits))
 		return false;
 	const uint32_t window = window_open(socket->sdp->hca, socket->sdp->pds, piece.iov_base,
@@ -119,7 +120,7 @@ bool sink_settle(struct sdp_socket *socket, struct sdp_io *io)
 	struct advert *advert = &sink->advert;
 
 	if (advert->open && !advert->cancelled &&
-	    (io->impatient || connection->shut_read || socket->shared->wanted_by)) {
+	    (io->impatient || connection->shut_read || custody_claimant(socket))) {
 		advert->cancelled = true;
 		connection->due |= DUE_SINK_CANCEL;
 	}

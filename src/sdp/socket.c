@@ -85,7 +85,9 @@ static void carry_on(struct sdp_socket *socket)
 	while (record->state == SDP_OPEN) {
 		buffers_tidy(socket);
 		transmit_due(socket);
-		if (unlikely(has_closed_gracefully(&record->connection)))
+		if (unlikely(record->connection.resetting) && !record->connection.source.queue.size)
+			socket_abort(socket, ECONNRESET);
+		else if (unlikely(has_closed_gracefully(&record->connection)))
 			socket_end(socket, 0);
 		const bool attended = has_work_in_hand(record);
 
@@ -107,7 +109,7 @@ static bool is_over(const struct socket_record *record)
 static bool has_chores(const struct sdp_socket *socket)
 {
 	return (is_over(socket->shared) && (socket->qp || socket->id)) ||
-	       (socket->shared->wanted_by && custody_may_pass(socket));
+	       (custody_claimant(socket) && custody_may_pass(socket));
 }
 
 static void begin(struct sdp_socket *socket)
@@ -134,7 +136,7 @@ int socket_enter(struct sdp_socket *socket)
 
 		lock_acquire(&socket->lock);
 		socket->claimants--;
-		if (result) {
+		if (result && !socket->owned) {
 			lock_release(&socket->lock);
 			return result;
 		}
@@ -196,10 +198,24 @@ void socket_reset(struct sdp_socket *socket)
 
 void socket_abort(struct sdp_socket *socket, int error)
 {
+	if (socket_is_live(socket) && connection_of(socket)->resetting &&
+	    connection_of(socket)->source.queue.size)
+		remainder_leave(socket->sdp->fabric, socket->shared);
 	/* After a DisConn, the DREQ alone could pass for a graceful close. */
 	if (connection_of(socket)->sent_disconn && transmit_may(socket, 1))
 		transmit_message(socket, &(struct sdp_message){ .mid = SDP_ABORT_CONN }, NULL, 0);
 	socket_end(socket, error);
+}
+
+void socket_abort_in_turn(struct sdp_socket *socket)
+{
+	struct connection *connection = connection_of(socket);
+
+	if (!connection->resetting)
+		connection->give_up_at = 0;
+	connection->resetting = connection->shut_read = connection->shut_write = true;
+	if (!connection->source.queue.size)
+		socket_abort(socket, ECONNRESET);
 }
 
 void socket_refuse(struct sdp_socket *socket, const char *offence)
@@ -237,7 +253,7 @@ static void orphan(struct sdp_socket *socket)
 		socket_end(socket, 0);
 	else if (connection->sink.buffered || connection->sink.offer.length ||
 	         (options->linger && !options->linger_seconds))
-		socket_abort(socket, 0);
+		socket_abort_in_turn(socket);
 	else
 		shut(socket, true, true);
 }
@@ -251,6 +267,7 @@ static void destroy(struct sdp_socket *socket)
 	socket->shared->listener.waiting = 0;
 	socket->shared->heir = 0;
 	buffers_free(socket);
+	queue_clear(&connection_of(socket)->source.queue, sdp->fabric);
 	block_free(sdp->fabric, waiting);
 	member_cancel_timer(sdp->member, &socket->timer);
 	pool_release(sdp->fabric, POOL_SDP_SOCKET, &socket->shared->record);
@@ -259,25 +276,27 @@ static void destroy(struct sdp_socket *socket)
 
 void socket_leave_locked(struct sdp_socket *socket)
 {
+	const struct fabric *fabric = socket->sdp->fabric;
 	struct socket_record *record = socket->shared;
 
-	if (!record->holders && !record->connection.orphaned)
+	if (!record->connection.orphaned && !socket_is_held(fabric, record))
 		orphan(socket);
 	carry_on(socket);
 	if (is_over(record) && record->is_listener)
 		listener_stop(socket);
 	else if (is_over(record))
 		setup_undo(socket);
-	const bool stirred = publish(socket), has_ended = is_over(record) && record->holders;
+	const bool stirred = publish(socket);
+	const bool has_ended = is_over(record) && !record->connection.orphaned;
 	const bool may_be_connecting = record->ends.is_client && !record->connection.received;
 
-	if (is_over(record) && record->connection.orphaned) {
+	if (is_over(record) && record->connection.orphaned &&
+	    !remainder_is_awaited(fabric, record)) {
 		destroy(socket);
-	} else {
-		const handle_t heir = record->wanted_by && custody_may_pass(socket)
-		                              ? atomic_exchange(&record->wanted_by, 0)
-		                              : 0;
+	} else if (custody_claimant(socket) && custody_may_pass(socket)) {
+		const handle_t heir = custody_claimant(socket);
 
+		record->wanted_by = 0;
 		if (heir && heir != socket->sdp->member->handle && custody_pass(socket, heir))
 			socket_notify(socket->sdp, record);
 	}
@@ -300,13 +319,28 @@ void socket_attend(struct sdp_socket *socket)
 	socket->shared->alarm.noticed = false;
 	socket_enter_locked(socket);
 	/* A call that is in zero copy should give it up. */
-	socket->changed |= socket->shared->wanted_by && socket->engaged;
+	socket->changed |= socket->engaged && custody_claimant(socket);
 	socket_leave_locked(socket);
+}
+
+handle_t sdp_handle(const struct sdp_socket *socket)
+{
+	return socket->handle;
 }
 
 enum sdp_state sdp_state(const struct sdp_socket *socket)
 {
 	return socket->shared->state;
+}
+
+enum sdp_route sdp_route(const struct sdp_socket *socket)
+{
+	return socket->shared->route;
+}
+
+void sdp_set_identity(struct sdp_socket *socket, uint64_t identity)
+{
+	atomic_store_explicit(&socket->shared->identity, identity, memory_order_release);
 }
 
 const struct sdp_ends *sdp_ends(const struct sdp_socket *socket)
@@ -354,7 +388,8 @@ static bool has_news(const struct sdp_socket *socket)
 
 static bool is_stranded(const struct sdp_socket *socket)
 {
-	return unlikely(!socket->owned) && socket->sdp->member->defunct;
+	return (unlikely(!socket->owned) && socket->sdp->member->defunct) ||
+	       socket_is_remote(socket);
 }
 
 struct sdp_readiness sdp_poll(struct sdp_socket *socket)
@@ -364,9 +399,9 @@ struct sdp_readiness sdp_poll(struct sdp_socket *socket)
 
 	if (record->is_listener) {
 		readiness.input_edges = readiness.output_edges = record->listener.tail;
-		readiness.events = is_over(record)                   ? OUTPUT | POLLHUP
-		                   : listener_has_connection(record) ? INPUT
-		                                                     : 0;
+		readiness.events = is_over(record) || socket_is_remote(socket) ? OUTPUT | POLLHUP
+		                   : listener_has_connection(record)           ? INPUT
+		                                                               : 0;
 		return readiness;
 	}
 	if (has_news(socket) && socket_enter(socket) == 0)
@@ -398,6 +433,11 @@ int sdp_take_error(struct sdp_socket *socket)
 	return atomic_exchange(&socket->shared->error, 0);
 }
 
+int sdp_peek_error(const struct sdp_socket *socket)
+{
+	return socket->shared->error;
+}
+
 int sdp_shutdown(struct sdp_socket *socket, int how)
 {
 	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
@@ -412,7 +452,7 @@ int sdp_shutdown(struct sdp_socket *socket, int how)
 		sdp_abandon(socket->sdp, socket->handle);
 		return 0;
 	}
-	if (socket_enter(socket))
+	if (socket_is_remote(socket) || socket_enter(socket))
 		return -ENOTCONN;
 	const int result = is_over(socket->shared) ? -ENOTCONN : 0;
 

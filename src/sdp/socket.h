@@ -21,6 +21,8 @@ enum {
 	BUFFER_MAX = 65536,
 	FLIGHTS = 14,
 	WATCHERS = 4,
+	/* A pool grows somewhat before it is full, so members' indexes go beyond their limit. */
+	HOLDER_WORDS = (MEMBERS_MAX + MEMBERS_MAX / 4) / 64,
 	ADVERT_MAX = 1 << 30,
 	/* A program that reads less at a time is better served by copies than by Reads. */
 	READ_MIN = 32768,
@@ -59,6 +61,7 @@ struct source {
 	struct queue queue;
 	uint64_t posted;     /* of the queue's bytes, those that are in flight */
 	uint64_t total;      /* the stream's bytes that have left */
+	uint64_t accepted;   /* the stream's bytes that calls have taken */
 	uint64_t urgent_end; /* in the stream, just after the latest urgent byte */
 	uint64_t zero_copied;
 	uint32_t buffer_size; /* the peer's */
@@ -129,7 +132,8 @@ struct connection {
 	uint32_t granted, granted_after; /* our latest Bufs and MSeqAck */
 	uint32_t due;
 	bool shut_read, shut_write, got_disconn, sent_disconn;
-	bool orphaned; /* nobody holds it */
+	bool orphaned;  /* nobody holds it */
+	bool resetting; /* it will be reset once the bytes that it has accepted have left */
 	uint32_t probe_mark;
 	nsec_t probe_at, shrink_at, give_up_at; /* zero if not due */
 	uint8_t first_flight, flight_count;
@@ -156,19 +160,24 @@ struct alarm {
 	_Atomic bool attended, noticed;
 };
 
+/* A set of members. Each change is one atomic step, so that no kill can leave it in doubt. */
+struct holders {
+	_Atomic uint32_t departures; /* counted before each bit is cleared */
+	_Atomic uint64_t bits[HOLDER_WORDS];
+};
+
 struct socket_record {
 	struct record record;
-	_Atomic uint32_t holders;
+	_Atomic handle_t unaccepted; /* its own handle, while a listener holds it */
 	_Atomic handle_t wanted_by;
 	_Atomic handle_t heir; /* unless that is its owner, it is half-way there */
+	_Atomic(enum sdp_route) route;
 	uint32_t host;
 	bool is_listener;
-	_Atomic bool unaccepted; /* its one holder is a listener */
-	_Atomic bool miscounted; /* a holder was killed while it came or went */
-	/* These two are true when they are its handle, and so never from an earlier life. */
-	_Atomic handle_t handed_out; /* to a hold or a listener, by its maker */
-	_Atomic handle_t suspect;    /* the supervisor has found no holder so far */
+	_Atomic uint64_t identity;
 	struct sdp_ends ends;
+	uint32_t qpn, peer_qpn;
+	_Atomic handle_t other_end; /* see remainder.c */
 
 	CACHE_ALIGNED struct alarm alarm;
 
@@ -180,12 +189,7 @@ struct socket_record {
 	struct sdp_options options;
 	struct listener listener;
 	struct connection connection;
-};
-
-struct hold_record {
-	struct record record;
-	_Atomic handle_t socket;
-	_Atomic bool counted; /* among the socket's holders */
+	struct holders holders;
 };
 
 struct sdp {
@@ -248,6 +252,23 @@ static inline bool socket_is_live(const struct sdp_socket *socket)
 	return state == SDP_OPEN || state == SDP_ACCEPTING;
 }
 
+static inline bool is_supervisor(const struct sdp *sdp)
+{
+	return sdp->member->host == NO_INDEX;
+}
+
+/* Whether this member must use the real socket instead. */
+static inline bool socket_is_remote(const struct sdp_socket *socket)
+{
+	return unlikely(socket->shared->route == SDP_RELAYED) && !is_supervisor(socket->sdp);
+}
+
+/* The stream's length so far: what has left, and what is queued. */
+static inline uint64_t source_end(const struct source *source)
+{
+	return source->total + source->queue.size - source->posted;
+}
+
 static inline bool reaches_threshold(const struct sdp_socket *socket, size_t length)
 {
 	const uint32_t threshold = socket->shared->options.zero_copy_threshold;
@@ -256,7 +277,7 @@ static inline bool reaches_threshold(const struct sdp_socket *socket, size_t len
 }
 
 /* sdp.c. These want the member's lock. */
-/* Owned and entered by nobody, with one holder. NULL without memory. */
+/* Owned, not entered, and held by this member unless it is for a listener. NULL without memory. */
 struct sdp_socket *socket_create(struct sdp *sdp, const struct sdp_options *options,
                                  enum sdp_state state);
 /* Makes the view if there is none. NULL without memory. */
@@ -269,7 +290,7 @@ void socket_notify(struct sdp *sdp, struct socket_record *record);
 int socket_post(struct sdp_socket *socket, struct ibv_send_wr *request);
 
 /* socket.c */
-/* Has it handed over if need be. Fails only if the fabric has ended. */
+/* Has it handed over if need be. Fails only if it is relayed, or the fabric has ended. */
 int socket_enter(struct sdp_socket *socket);
 /* Returns the count of changes as it stood. */
 uint32_t socket_leave(struct sdp_socket *socket);
@@ -282,6 +303,8 @@ void socket_end(struct sdp_socket *socket, int error);
 /* As a TCP reset arriving, and as one being sent. */
 void socket_reset(struct sdp_socket *socket);
 void socket_abort(struct sdp_socket *socket, int error);
+/* The same, but behind the bytes that it has accepted, which TCP would have delivered by now. */
+void socket_abort_in_turn(struct sdp_socket *socket);
 /* Notes in the journal what the peer did wrong, and aborts. */
 void socket_refuse(struct sdp_socket *socket, const char *offence);
 
@@ -300,29 +323,36 @@ void setup_undo(struct sdp_socket *socket);
 int listener_start(struct sdp_socket *socket);
 void listener_stop(struct sdp_socket *socket);
 bool listener_has_connection(const struct socket_record *record);
-void listener_for_each_waiting(const struct fabric *fabric, const struct listener *listener,
-                               void (*visit)(const struct fabric *fabric, handle_t socket));
 /* Waits briefly if the peer's listener is passing from its dead owner to the supervisor. */
 void listener_await_heir(const struct sdp *sdp, const union cma_address *peer);
 
 /* holds.c */
-/* The first step to a hold, before it is counted. NULL without memory. */
-struct hold_record *hold_prepare(const struct fabric *fabric, handle_t socket, handle_t member);
-struct sdp_hold hold_confirm(struct hold_record *claim);
-void hold_discard(const struct fabric *fabric, struct hold_record *claim);
+bool socket_is_held(const struct fabric *fabric, const struct socket_record *record);
+bool socket_is_shared(const struct fabric *fabric, const struct socket_record *record);
+/* These two say whether they have changed the set. */
+bool holders_add(struct holders *holders, handle_t member);
+bool holders_remove(struct holders *holders, handle_t member);
 /* The rest want the member's lock. */
-/* Holds a new socket if `started`, the result of starting it, is 0. Any failure discards it. */
+/* Gives the hold on a new socket, or discards that if `started`, the result of starting it, is bad.
+ */
 int hold_first(struct sdp_socket *socket, int started, struct sdp_hold *hold);
 /* Ends a dead member's holds, and has every socket closed that nobody holds. */
 void holds_reap(struct sdp *sdp, handle_t dead);
-/* The second half of that, for the supervisor too. `dead` may be zero. */
-void holds_review(struct sdp *sdp, handle_t dead);
+
+/* remainder.c */
+/* Keeps the queue for the other end, if that is on this fabric and still open. */
+void remainder_leave(const struct fabric *fabric, struct socket_record *record);
+bool remainder_is_awaited(const struct fabric *fabric, const struct socket_record *record);
+/* For an entered socket that hears of a reset. True if the stream then has its proper end. */
+bool remainder_collect(struct sdp_socket *socket);
 
 /* custody.c */
 /* Returns once the socket has been ours, with no lock held. */
 int custody_claim(struct sdp_socket *socket);
-/* The rest want the member's lock. */
+/* The member that should have it instead, or zero. */
+handle_t custody_claimant(const struct sdp_socket *socket);
 bool custody_may_pass(const struct sdp_socket *socket);
+/* The rest want the member's lock. */
 /* The socket is entered, and is left without further work. False, with no change, if the heir is
  * dead. */
 bool custody_pass(struct sdp_socket *socket, handle_t heir);
@@ -343,6 +373,8 @@ void buffer_keep(struct sdp_socket *socket, unsigned index, uint32_t start, uint
 /* The piece of the buffered bytes that starts `skip` in. */
 struct span buffers_span(const struct sdp_socket *socket, uint64_t skip);
 void buffers_drop(struct sdp_socket *socket, uint64_t length);
+/* Adds bytes to the stream that have come in no message. False without memory. */
+bool buffers_append(struct sdp_socket *socket, const uint8_t *bytes, uint32_t length);
 /* Frees buffers that hold little, and acknowledges a new size once it is true. */
 void buffers_tidy(struct sdp_socket *socket);
 void buffers_free(struct sdp_socket *socket);

@@ -129,7 +129,7 @@ bool source_settle(struct sdp_socket *socket, struct sdp_io *io)
 	struct source *source = &connection->source;
 	struct advert *advert = &source->advert;
 
-	if (advert->open && !advert->cancelled && (io->impatient || socket->shared->wanted_by)) {
+	if (advert->open && !advert->cancelled && (io->impatient || custody_claimant(socket))) {
 		advert->cancelled = true;
 		connection->due |= DUE_SOURCE_CANCEL;
 	}

@@ -4,6 +4,10 @@
 #define SHRINK_AFTER (500 * MSEC)
 /* How long a closed socket waits for the peer's DisConn, as tcp_fin_timeout. */
 #define DISCONN_PATIENCE (60 * SEC)
+/* How long a reset waits behind bytes that the peer does not take. */
+#define RESET_PATIENCE (200 * MSEC)
+/* How often a closed socket looks whether the other end has collected its remainder. */
+#define REMAINDER_PERIOD (100 * MSEC)
 
 static nsec_t sooner(nsec_t a, nsec_t b)
 {
@@ -22,6 +26,8 @@ void timers_update(struct sdp_socket *socket)
 	struct member *member = socket->sdp->member;
 	const enum sdp_state state = socket->shared->state;
 
+	if (unlikely(socket->shared->other_end) && state == SDP_CLOSED && connection->orphaned)
+		member_set_timer(member, &socket->timer, member_now(member) + REMAINDER_PERIOD);
 	if (state != SDP_OPEN && state != SDP_CONNECTING)
 		return;
 	if (unlikely(options->keepalive && !connection->probe_at)) {
@@ -30,6 +36,8 @@ void timers_update(struct sdp_socket *socket)
 	}
 	if (unlikely(connection->source.used_large && !connection->shrink_at))
 		connection->shrink_at = member_now(member) + SHRINK_AFTER;
+	if (unlikely(connection->resetting && !connection->give_up_at))
+		connection->give_up_at = member_now(member) + RESET_PATIENCE;
 	if (unlikely(connection->orphaned && connection->sent_disconn && !connection->give_up_at))
 		connection->give_up_at = member_now(member) + DISCONN_PATIENCE;
 	const nsec_t due =
@@ -98,6 +106,6 @@ void timers_expire(struct timer *timer)
 	if (is_due(connection->shrink_at, now))
 		shrink(connection, now);
 	if (is_due(connection->give_up_at, now))
-		socket_abort(socket, ETIMEDOUT);
+		socket_abort(socket, connection->resetting ? ECONNRESET : ETIMEDOUT);
 	socket_leave_locked(socket);
 }

@@ -4,8 +4,6 @@
  */
 #include "sdp/socket.h"
 
-#include <string.h>
-
 enum {
 	CONTROL_CREDITS = 2,
 	/* A window of shorter messages holds less than TCP's would, so the sink should spill. */
@@ -43,7 +41,8 @@ static struct flight *next_flight(struct connection *connection)
 
 void transmit_finish(struct sdp_socket *socket, const struct flight *flight)
 {
-	struct source *source = &connection_of(socket)->source;
+	struct connection *connection = connection_of(socket);
+	struct source *source = &connection->source;
 
 	if (flight->kind == FLIGHT_READ) {
 		sink_finish_read(socket, flight->length);
@@ -53,6 +52,8 @@ void transmit_finish(struct sdp_socket *socket, const struct flight *flight)
 		queue_drop(&source->queue, socket->sdp->fabric, flight->length);
 		source->posted -= flight->length;
 		socket->changed = true;
+		if (unlikely(connection->resetting))
+			connection->give_up_at = 0;
 	}
 }
 
@@ -60,13 +61,14 @@ void transmit_finish(struct sdp_socket *socket, const struct flight *flight)
 static bool rehouse(struct sdp_socket *socket, struct ibv_sge *payload)
 {
 	struct connection *connection = connection_of(socket);
+	struct source *source = &connection->source;
 	const offset_t home =
-		queue_extend(&connection->source.queue, socket->sdp->member, payload->length);
+		queue_put(&source->queue, socket->sdp->member, source->total - payload->length,
+	                  (const void *)(uintptr_t)payload->addr, payload->length);
 
 	if (!home)
 		return false;
-	memcpy(bytes_at(socket, home), (const void *)(uintptr_t)payload->addr, payload->length);
-	connection->source.posted += payload->length;
+	source->posted += payload->length;
 	*payload = (struct ibv_sge){ home, payload->length, connection->belongings.window };
 	return true;
 }

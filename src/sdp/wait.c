@@ -83,8 +83,8 @@ int sdp_linger(struct sdp_socket *socket)
 	const struct socket_record *record = socket->shared;
 	int result = 0;
 
-	if (!record->options.linger || !record->options.linger_seconds || record->holders > 1 ||
-	    record->is_listener)
+	if (!record->options.linger || !record->options.linger_seconds || record->is_listener ||
+	    socket_is_shared(socket->sdp->fabric, record))
 		return 0;
 	const nsec_t deadline = clock_now() + record->options.linger_seconds * SEC;
 

@@ -52,7 +52,7 @@ enum sdp_watch sdp_watch(struct sdp_waiter *waiter, struct sdp_socket *socket);
 void sdp_unwatch(struct sdp_waiter *waiter, struct sdp_socket *socket, enum sdp_watch watch);
 
 /* A waiter learns which bucket has stirred, and not which socket. */
-unsigned sdp_bucket(const struct sdp_socket *socket);
+unsigned sdp_bucket(handle_t socket);
 /* Calls `visit` for each bucket that has stirred since the last call. */
 void sdp_waiter_collect(struct sdp_waiter *waiter,
                         void (*visit)(struct sdp_waiter *waiter, unsigned bucket));

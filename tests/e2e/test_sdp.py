@@ -144,7 +144,7 @@ class StockPrograms(SdpTest):
         wait_until(lambda: [s for s in self.sockets("established") if s["bytes_sent"]], "a client")
         self.assertRegex(
             self.fabric.softband("status", "n1").stdout,
-            rf"n1 +established +127.11.0.1:\d+ +127.11.0.2:{self.port} +1024 +combined +35 +0",
+            rf"n1 +established +127.11.0.1:\d+ +127.11.0.2:{self.port} +1024 +combined +35 +0 +direct",
         )
 
     def test_iperf3(self) -> None:
@@ -289,12 +289,6 @@ class Workers(SdpTest):
         self.start("n2", "python3", "-c", POLLING_WORKER, self.port).wait_output("working")
         self.call("python3", "-c", PROMPTED_CLIENT, self.port)
         self.assertEqual(self.established(), 1000)
-
-    def test_why_explains_a_connection_lost_over_exec(self) -> None:
-        self.serve("socket_load", "keep", self.port)
-        script = f"cat </dev/tcp/n2/{self.port}"
-        self.assertIn("not connected", self.start("n1", "bash", "-c", script).finish(1).stderr)
-        self.assertIn("cat was given a socket that is not connected", self.fabric.why_text())
 
 
 class OtherMachines(FabricTest):

@@ -2,70 +2,16 @@
  * sdp_calls [CASE...]: sockets as servers use them. Every case holds for kernel TCP too, so the
  * program is its own oracle: run it with --sdp and without.
  */
-#include "sdp_common.h"
+#include "sdp_cases.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/time.h>
-#include <sys/wait.h>
 
-enum {
-	LONG = 10000, /* milliseconds; only a failing case waits so long */
-	LARGE = 6 << 20,
-};
-
-static uint8_t pattern[LARGE], copy[LARGE];
-static int ends[2];
 static volatile sig_atomic_t signals;
-
-static void say(int fd, const char *text)
-{
-	CHECK(write(fd, text, strlen(text)) == (ssize_t)strlen(text));
-}
-
-static void hear(int fd, const char *text)
-{
-	char heard[64] = "";
-
-	CHECK(recv(fd, heard, strlen(text), MSG_WAITALL) == (ssize_t)strlen(text));
-	CHECK(strcmp(heard, text) == 0);
-}
-
-static void hear_pattern(int fd, size_t size)
-{
-	memset(copy, 0, size);
-	CHECK(recv(fd, copy, size, MSG_WAITALL) == (ssize_t)size);
-	CHECK(memcmp(copy, pattern, size) == 0);
-}
-
-static void hear_end(int fd)
-{
-	CHECK(read(fd, copy, 1) == 0);
-}
-
-static int events_of(int fd, short events, int timeout)
-{
-	struct pollfd polled = { fd, events, 0 };
-
-	CHECK(poll(&polled, 1, timeout) >= 0);
-	return polled.revents;
-}
-
-static void reap(pid_t child)
-{
-	int status;
-
-	CHECK(waitpid(child, &status, 0) == child && status == 0);
-}
-
-/* Runs the statement that follows in a child, which then exits. */
-#define IN_CHILD(child)                                                                            \
-	const pid_t child = fork();                                                                \
-	for (bool in_##child = !(child); in_##child; in_##child = false, _exit(0))
 
 static void count_signal(int number)
 {
@@ -664,15 +610,7 @@ static void many_messages(void)
 	CHECK(memcmp(copy, pattern, 30) == 0);
 }
 
-#define CASE(name)                                                                                 \
-	{                                                                                          \
-#name, name                                                                        \
-	}
-
-static const struct {
-	const char *name;
-	void (*run)(void);
-} CASES[] = {
+static const struct test_case CASES[] = {
 	CASE(names),
 	CASE(ipv6),
 	CASE(connecting),
@@ -700,40 +638,7 @@ static const struct {
 	CASE(many_messages),
 };
 
-static bool passes(void (*run)(void))
-{
-	int status = -1;
-
-	IN_CHILD(child) {
-		setpgid(0, 0);
-		make_pair(AF_INET, ends);
-		run();
-	}
-	for (int waited = 0; waited < LONG && waitpid(child, &status, WNOHANG) == 0; waited++)
-		usleep(1000);
-	kill(-child, SIGKILL);
-	return status == 0;
-}
-
 int main(int argc, char **argv)
 {
-	uint64_t random = 1;
-	int failures = 0;
-
-	setlinebuf(stdout);
-	for (size_t i = 0; i < sizeof(pattern); i++)
-		pattern[i] = (uint8_t)next_random(&random);
-	for (size_t i = 0; i < ARRAY_SIZE(CASES); i++) {
-		bool chosen = argc == 1;
-
-		for (int word = 1; word < argc; word++)
-			chosen |= strcmp(argv[word], CASES[i].name) == 0;
-		if (!chosen)
-			continue;
-		const bool passed = passes(CASES[i].run);
-
-		printf("%s %s\n", passed ? "ok" : "FAILED", CASES[i].name);
-		failures += !passed;
-	}
-	return failures > 0;
+	return run_cases(CASES, ARRAY_SIZE(CASES), argc, argv);
 }

@@ -5,6 +5,7 @@
  * Each pair gets time to settle after each call. Buffers are never filled, since their sizes
  * differ.
  */
+#include "endings.h"
 #include "sdp_common.h"
 
 #include <linux/sockios.h>
@@ -13,6 +14,7 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 
 enum {
 	TCP,
@@ -232,13 +234,54 @@ static long do_dup(struct world *world, const struct call *call)
 	return close(fd) || dup2(copy, fd) != fd || close(copy);
 }
 
+/* A child sends and ends. It may be the socket's last holder. */
+static long do_send_and_end(struct world *world, const struct call *call)
+{
+	const int fd = world->ends[call->end];
+	int gate[2], results[2];
+	long result = 0;
+
+	CHECK(pipe(gate) == 0 && pipe(results) == 0);
+	const pid_t child = fork();
+
+	if (!child) {
+		CHECK(close(gate[1]) == 0 && read(gate[0], &result, 1) == 0);
+		result = send(fd, pattern, call->size, MSG_NOSIGNAL);
+		result = result < 0 ? -errno : result;
+		CHECK(write(results[1], &result, sizeof(result)) == sizeof(result));
+		/* These would be announced as passing to the next program. */
+		for (int i = 0; i < 2 * WORLDS; i++)
+			fcntl(worlds[i / 2].ends[i % 2], F_SETFD, FD_CLOEXEC);
+		end_by(call->choice % ENDINGS);
+	}
+	if (call->choice / ENDINGS % 2) {
+		epoll_ctl(world->level, EPOLL_CTL_DEL, fd, NULL);
+		epoll_ctl(world->edge, EPOLL_CTL_DEL, fd, NULL);
+		do_close(world, call);
+	}
+	CHECK(close(gate[1]) == 0 && read(results[0], &result, sizeof(result)) == sizeof(result));
+	CHECK(waitpid(child, NULL, 0) == child);
+	CHECK(!close(gate[0]) && !close(results[0]) && !close(results[1]));
+	errno = (int)-result;
+	return MAX(result, -1);
+}
+
 static const struct kind {
 	const char *name;
 	long (*make)(struct world *world, const struct call *call);
 	unsigned weight;
-} KINDS[] = { { "send", do_send, 40 },    { "receive", do_receive, 44 },
-	      { "option", do_option, 8 }, { "shutdown", do_shutdown, 3 },
-	      { "close", do_close, 2 },   { "dup", do_dup, 3 } };
+} KINDS[] = { { "send", do_send, 39 },
+	      { "receive", do_receive, 44 },
+	      { "option", do_option, 8 },
+	      { "shutdown", do_shutdown, 3 },
+	      { "close", do_close, 2 },
+	      { "dup", do_dup, 3 },
+	      { "send and end", do_send_and_end, 1 } };
+
+static bool sends(const struct kind *kind)
+{
+	return kind->make == do_send || kind->make == do_send_and_end;
+}
 
 static struct call choose(uint64_t *random)
 {
@@ -250,7 +293,7 @@ static struct call choose(uint64_t *random)
 		lot -= KINDS[call.kind].weight;
 	if (worlds[TCP].ends[call.end] < 0)
 		call.end = !call.end;
-	if (KINDS[call.kind].make == do_send)
+	if (sends(&KINDS[call.kind]))
 		call.size = MIN(call.size, UNREAD_MAX - unread[!call.end]);
 	/* TCP notes an urgent byte even in the segment that makes it reset the connection. */
 	if (KINDS[call.kind].make == do_send && call.choice % 8 == 2 && has_shut_input[!call.end])
@@ -291,7 +334,7 @@ static void make_on_both(const struct call *call)
 		differ("The result", outcomes[TCP], outcomes[SDP]);
 	if (memcmp(worlds[TCP].bytes, worlds[SDP].bytes, call->size) != 0)
 		differ("The data", "some bytes", "others");
-	if (kind->make == do_send && result > 0)
+	if (sends(kind) && result > 0)
 		unread[!call->end] += (size_t)result;
 	if (kind->make == do_receive && result > 1 && call->choice % 10 != 1)
 		unread[call->end] -= (size_t)result;

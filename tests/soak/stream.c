@@ -1,20 +1,25 @@
 /*
  * Questions and answers on a stream socket: SDP, or the kernel's TCP over IPoIB. The client sends
  * the connection's seed first. That also picks how both ends wait: in the call, in poll or in
- * epoll.
+ * epoll. A client may have a child put its question and end, or have its connection relayed.
  *
  * Neither end has a time limit once it is connected. A peer that lost power is found by keepalives.
  */
+#include "programs/endings.h"
 #include "worker.h"
 
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 
 enum {
 	AF_INET_SDP = 27,
 	SDP_ZERO_COPY_THRESHOLD = 80,
 	SILENCE_MS = 2000,
 	LIFE_BITS = 8,
+	CHILD_ONE_IN = 16,  /* questions */
+	RELAYED_ONE_IN = 8, /* connections */
 };
 
 enum manner {
@@ -123,12 +128,36 @@ static bool take(struct stream *stream, struct piece piece)
 	return true;
 }
 
+/* If the child's bytes are lost, no answer comes. If it could not put them, it shuts the socket. */
+static bool put_by_child(const struct stream *stream, struct piece piece, enum ending ending)
+{
+#ifdef __SANITIZE_THREAD__ /* which lets no child of ours start a thread */
+	(void)ending;
+	return put(stream, piece);
+#else
+	const pid_t child = fork();
+
+	if (!child) {
+		if (!put(stream, piece))
+			shutdown(stream->fd, SHUT_RDWR);
+		end_by(ending);
+	}
+	CHECK(child > 0 && TEMP_FAILURE_RETRY(waitpid(child, NULL, 0)) == child);
+	return true;
+#endif
+}
+
 static bool ask(struct stream *stream)
 {
 	const struct piece question = draw_piece(&stream->random, PIECE_BITS);
 	const struct piece answer = draw_piece(&stream->random, PIECE_BITS);
+	const uint64_t lot = mix64(~stream->random);
+	const bool by_child = stream->family == AF_INET_SDP && stream->manner != EPOLLING &&
+	                      lot % CHILD_ONE_IN == 0;
 
-	if (!put(stream, question) || !take(stream, answer))
+	if (!(by_child ? put_by_child(stream, question, lot / CHILD_ONE_IN % ENDINGS)
+	               : put(stream, question)) ||
+	    !take(stream, answer))
 		return false;
 	note_exchange(question.size + answer.size);
 	return true;
@@ -151,12 +180,15 @@ static _Noreturn void drive(struct job *job, int family)
 	const union address server = address_of(job->address, job->number);
 
 	for (;;) {
-		struct stream *stream = open_stream(socket(family, SOCK_STREAM, 0), family);
+		struct stream *stream =
+			open_stream(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0), family);
 		const uint64_t seed = ~draw(&job->random);
 		bool well = reach(stream->fd, &server) &&
 		            put(stream, (struct piece){ (const uint8_t *)&seed, sizeof(seed) });
 
 		adopt_seed(stream, seed);
+		if (well && draw(&job->random) % RELAYED_ONE_IN == 0)
+			syscall(SYS_write, stream->fd, "", 0L);
 		for (uint32_t left = draw_size(&job->random, LIFE_BITS); well && left; left--)
 			well = ask(stream);
 		close_stream(stream);

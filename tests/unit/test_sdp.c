@@ -139,8 +139,7 @@ static uint32_t live_objects(void)
 	                 pool_live_count(&sim->fabric, POOL_CQ) +
 	                 pool_live_count(&sim->fabric, POOL_CM_CONN) +
 	                 pool_live_count(&sim->fabric, POOL_CM_PORT) +
-	                 pool_live_count(&sim->fabric, POOL_SDP_SOCKET) +
-	                 pool_live_count(&sim->fabric, POOL_SDP_HOLD);
+	                 pool_live_count(&sim->fabric, POOL_SDP_SOCKET);
 
 	for (unsigned rank = 0; rank < BLOCK_CLASSES; rank++)
 		count += pool_live_count(&sim->fabric, POOL_BLOCKS + rank);
@@ -427,9 +426,12 @@ static void kill_in_accept(bool takes)
 	const _Atomic handle_t *waiting = segment_at(&sim->fabric.segment, queue->waiting);
 	struct stack *worker = sim_join(sim, "n2");
 
-	assert_non_null(hold_prepare(&sim->fabric, waiting[queue->head & queue->mask],
-	                             worker->member.handle));
-	queue->head += takes;
+	struct socket_record *record =
+		pool_find(&sim->fabric, POOL_SDP_SOCKET, waiting[queue->head & queue->mask]);
+
+	assert_true(holders_add(&record->holders, worker->member.handle));
+	if (takes)
+		record->unaccepted = 0;
 	sim_kill(sim, worker);
 	sim_settle(sim);
 }
@@ -442,47 +444,137 @@ static void a_death_in_accept_ends_only_a_connection_that_was_taken(void **state
 	call(&ends[CLIENT], SERVICE);
 	kill_in_accept(true);
 	assert_int_equal(get(&lost, 1), 0);
+	listener.socket->shared->listener.head++;
 	kill_in_accept(false);
+	listener.socket->shared->listener.head--;
 	ends[SERVER].stack = listener.stack;
 	assert_int_equal(sdp_accept(listener.socket, &ends[SERVER].hold), 0);
 	attach(&ends[SERVER]);
 	pass(ends, 10);
 }
 
-static void a_count_that_a_death_left_too_high_is_corrected(void **state UNUSED)
-{
-	connect_pair(ends);
-	ends[CLIENT].socket->shared->holders++;
-	sim_kill(sim, sim_join(sim, "n3"));
-	pass(ends, 10);
-	sim_kill(sim, ends[CLIENT].stack);
-	sim_settle(sim);
-	assert_int_equal(get(&ends[SERVER], 1), 0);
-}
-
 static struct end share(const struct end *end, const char *host)
 {
 	struct end sharer = { .stack = sim_join(sim, host) };
 
-	assert_int_equal(
-		sdp_share(&sim->fabric, end->hold, sharer.stack->member.handle, &sharer.hold), 0);
+	sharer.hold = (struct sdp_hold){ sharer.stack->member.handle, end->hold.socket };
+	assert_int_equal(sdp_add_holder(&sim->fabric, sharer.hold), 0);
 	return sharer;
 }
 
-static void so_it_is_when_the_other_holder_closes_later(void **state UNUSED)
+static void a_last_holder_that_dies_before_telling_the_owner_closes_it(void **state UNUSED)
 {
 	connect_pair(ends);
-	const struct end doomed = share(&ends[CLIENT], "n1");
-	struct hold_record *claim = pool_find(&sim->fabric, POOL_SDP_HOLD, doomed.hold.hold);
-	struct end third = share(&ends[CLIENT], "n1");
+	const struct end last = share(&ends[CLIENT], "n1");
 
-	claim->counted = false;
-	sim_kill(sim, doomed.stack);
-	attach(&third);
-	close_end(&third);
-	pass(ends, 10);
-	close_end(&ends[CLIENT]);
+	assert_false(sdp_let_go(&sim->fabric, ends[CLIENT].hold));
+	assert_true(sdp_let_go(&sim->fabric, last.hold));
+	assert_int_equal(get(&ends[SERVER], 1), -EAGAIN);
+	sim_kill(sim, last.stack);
+	sim_settle(sim);
 	assert_int_equal(get(&ends[SERVER], 1), 0);
+}
+
+/* Returns what ends the stream, after that much of the pattern. */
+static ssize_t get_all(const struct end *end, size_t size)
+{
+	size_t done = 0;
+	ssize_t got;
+
+	for (; (got = get(end, PATTERN)) > 0; done += (size_t)got)
+		assert_memory_equal(copies[0], pattern + done, got);
+	assert_int_equal(done, size);
+	return got;
+}
+
+static void kill_inside(const struct end *end)
+{
+	assert_int_equal(put(end, PATTERN), PATTERN);
+	assert_true(connection_of(end->socket)->source.queue.size);
+	end->socket->shared->delicate = true;
+	sim_kill(sim, end->stack);
+	sim_settle(sim);
+}
+
+static void a_death_inside_a_socket_loses_no_byte(void **state UNUSED)
+{
+	connect_pair(ends);
+	kill_inside(&ends[CLIENT]);
+	assert_int_equal(get_all(&ends[SERVER], PATTERN), 0);
+	sim_advance(sim, SEC);
+	assert_int_equal(pool_live_count(&sim->fabric, POOL_SDP_SOCKET), 2);
+}
+
+static void it_is_no_clean_end_while_another_holds_the_socket(void **state UNUSED)
+{
+	connect_pair(ends);
+	share(&ends[CLIENT], "n1");
+	kill_inside(&ends[CLIENT]);
+	assert_int_equal(get_all(&ends[SERVER], PATTERN), -ECONNRESET);
+}
+
+static void its_bytes_do_not_cross_a_pulled_cable(void **state UNUSED)
+{
+	connect_pair(ends);
+	assert_int_equal(put(&ends[CLIENT], PATTERN), PATTERN);
+	const uint64_t sent = connection_of(ends[CLIENT].socket)->source.total;
+
+	sim->fabric.ports[sim->fabric.hosts[0].main_port].state = PORT_DOWN;
+	sim->fabric.root->link_epoch++;
+	ends[CLIENT].socket->shared->delicate = true;
+	sim_kill(sim, ends[CLIENT].stack);
+	sim_advance(sim, 70 * SEC);
+	assert_true(sent < PATTERN && get_all(&ends[SERVER], sent) < 0);
+}
+
+static void a_reset_waits_behind_the_reply(void **state UNUSED)
+{
+	connect_pair(ends);
+	assert_int_equal(put(&ends[CLIENT], 4), 4);
+	struct transfer reply;
+
+	sdp_send_step(ends[SERVER].socket, begin(&reply, pattern, 50000, false));
+	assert_true(connection_of(ends[SERVER].socket)->source.queue.size);
+	close_end(&ends[SERVER]);
+	assert_int_equal(get_all(&ends[CLIENT], 50000), -ECONNRESET);
+	assert_false(ends[CLIENT].socket->shared->other_end);
+}
+
+static void it_does_not_wait_long_for_a_peer_that_is_full(void **state UNUSED)
+{
+	connect_pair(ends);
+	assert_int_equal(put(&ends[CLIENT], 4), 4);
+	assert_int_equal(put(&ends[SERVER], PATTERN), PATTERN);
+	close_end(&ends[SERVER]);
+	sim_advance(sim, SEC);
+	assert_true(sdp_poll(ends[CLIENT].socket).events & POLLERR);
+	assert_int_equal(get_all(&ends[CLIENT], PATTERN), -ECONNRESET);
+}
+
+static void a_server_may_end_before_the_rtu_comes(void **state UNUSED)
+{
+	const struct sdp_ends addresses = { address_of(0, 40000), address_of(1, SERVICE), false,
+		                            false };
+	struct end *client = &ends[CLIENT], *server = &ends[SERVER];
+	struct transfer reply;
+
+	assert_int_equal(sdp_connect(client->stack->sdp, &addresses, &options, &client->hold), 0);
+	attach(client);
+	member_service(&listener.stack->member);
+	server->stack = listener.stack;
+	assert_int_equal(sdp_accept(listener.socket, &server->hold), 0);
+	attach(server);
+	assert_int_equal(sdp_state(server->socket), SDP_ACCEPTING);
+	assert_int_equal(sdp_send_step(server->socket, begin(&reply, pattern, 6, false)), 0);
+	/* The RTU finds the owner dead, and the supervisor as yet unaware. */
+	pthread_mutex_unlock(&listener.stack->member.shared->life);
+	member_service(&client->stack->member);
+	member_service(&sim->supervisor->member);
+	member_service(&client->stack->member);
+	member_live_here(&listener.stack->member);
+	sim_kill(sim, listener.stack);
+	sim_settle(sim);
+	assert_int_equal(get_all(client, 6), 0);
 }
 
 /* All of the client's socket but its record goes to a second holder. */
@@ -648,8 +740,13 @@ int main(void)
 		TEST(the_supervisor_finishes_for_the_dead),
 		TEST(a_socket_whose_maker_dies_before_holding_it_is_closed),
 		TEST(a_death_in_accept_ends_only_a_connection_that_was_taken),
-		TEST(a_count_that_a_death_left_too_high_is_corrected),
-		TEST(so_it_is_when_the_other_holder_closes_later),
+		TEST(a_last_holder_that_dies_before_telling_the_owner_closes_it),
+		TEST(a_death_inside_a_socket_loses_no_byte),
+		TEST(it_is_no_clean_end_while_another_holds_the_socket),
+		TEST(its_bytes_do_not_cross_a_pulled_cable),
+		TEST(a_reset_waits_behind_the_reply),
+		TEST(it_does_not_wait_long_for_a_peer_that_is_full),
+		TEST(a_server_may_end_before_the_rtu_comes),
 		TEST(a_socket_outlives_an_owner_that_dies_handing_it_over),
 		TEST(it_outlives_an_heir_that_dies_meanwhile),
 		TEST(a_dead_owner_s_fellow_holders_look_again),

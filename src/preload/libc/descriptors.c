@@ -84,8 +84,11 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 
 static int note_copy(int from, int to)
 {
-	if (to >= 0 && to != from)
-		file_copied(from, to);
+	if (to < 0 || to == from)
+		return to;
+	file_copied(from, to);
+	if (to <= STDERR_FILENO)
+		streams_review(to);
 	return to;
 }
 

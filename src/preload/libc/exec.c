@@ -1,5 +1,7 @@
 /*
- * Warns when a program is about to leave the fabric, since a test that finds no device often
+ * libc's calls that start a program, which SDP's sockets must hear of.
+ *
+ * Also warns when a program is about to leave the fabric, since a test that finds no device often
  * passes. Scripts run many such programs for other ends, so it speaks only of the process that
  * `softband run` became, and of programs that use RDMA.
  */
@@ -8,7 +10,9 @@
 #include "fabric/folder.h"
 #include "preload/paths/path.h"
 #include "preload/real.h"
+#include "preload/stream/stream.h"
 
+#include <alloca.h>
 #include <signal.h>
 #include <string.h>
 
@@ -89,10 +93,20 @@ static void examine(const char *name, bool searches, char *const *words, char *c
 		judge(name, words, environment, becomes && commanded == getpid());
 }
 
+/* Runs an exec, which returns only if it fails. */
+#define EXEC(call)                                                                                 \
+	({                                                                                         \
+		struct stack *locked_ = streams_prepare_exec();                                    \
+		const int result_ = (call), errno_after_ = errno;                                  \
+		streams_resume(locked_);                                                           \
+		errno = errno_after_;                                                              \
+		result_;                                                                           \
+	})
+
 EXPORT int execve(const char *path, char *const words[], char *const environment[])
 {
 	examine(path, false, words, environment, true);
-	return real()->execve(path, words, environment);
+	return EXEC(real()->execve(path, words, environment));
 }
 
 EXPORT int execv(const char *path, char *const words[])
@@ -103,7 +117,7 @@ EXPORT int execv(const char *path, char *const words[])
 EXPORT int execvpe(const char *name, char *const words[], char *const environment[])
 {
 	examine(name, true, words, environment, true);
-	return real()->execvpe(name, words, environment);
+	return EXEC(real()->execvpe(name, words, environment));
 }
 
 EXPORT int execvp(const char *name, char *const words[])
@@ -111,11 +125,90 @@ EXPORT int execvp(const char *name, char *const words[])
 	return execvpe(name, words, environ);
 }
 
+EXPORT int fexecve(int fd, char *const words[], char *const environment[])
+{
+	return EXEC(real()->fexecve(fd, words, environment));
+}
+
+EXPORT int execveat(int folder, const char *path, char *const words[], char *const environment[],
+                    int flags)
+{
+	return EXEC((int)libc_syscall(SYS_execveat, folder, path, words, environment, flags));
+}
+
+static int exec_list(int (*exec)(const char *name, char *const words[], char *const environment[]),
+                     const char *name, const char *first, va_list rest, bool has_environment)
+{
+	size_t count = 1;
+	va_list counted;
+
+	va_copy(counted, rest);
+	for (const char *word = first; word; word = va_arg(counted, const char *))
+		count++;
+	va_end(counted);
+	char **words = alloca(count * sizeof(*words)); /* a child of vfork must not call malloc */
+
+	words[0] = (char *)first;
+	for (size_t i = 1; i < count; i++)
+		words[i] = va_arg(rest, char *);
+	return exec(name, words, has_environment ? va_arg(rest, char **) : environ);
+}
+
+#define EXEC_LIST(exec, has_environment)                                                           \
+	va_list rest;                                                                              \
+	va_start(rest, first);                                                                     \
+	const int result = exec_list(exec, name, first, rest, has_environment);                    \
+	va_end(rest);                                                                              \
+	return result
+
+EXPORT int execl(const char *name, const char *first, ...)
+{
+	EXEC_LIST(execve, false);
+}
+
+EXPORT int execle(const char *name, const char *first, ...)
+{
+	EXEC_LIST(execve, true);
+}
+
+EXPORT int execlp(const char *name, const char *first, ...)
+{
+	EXEC_LIST(execvpe, false);
+}
+
+/* The child that these start makes its calls inside libc. */
+EXPORT int system(const char *command)
+{
+	streams_pass_over_exec(RELAY_PASS);
+	return real()->system(command);
+}
+
+EXPORT FILE *popen(const char *command, const char *mode)
+{
+	streams_pass_over_exec(RELAY_PASS);
+	return real()->popen(command, mode);
+}
+
+EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int from, int to)
+{
+	streams_pass(from, to <= STDERR_FILENO, RELAY_PASS);
+	return real()->posix_spawn_file_actions_adddup2(actions, from, to);
+}
+
+/* The fabric's directory will be out of reach. */
+EXPORT int chroot(const char *path)
+{
+	if (geteuid() == 0)
+		streams_renounce_sdp();
+	return real()->chroot(path);
+}
+
 EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
                        const posix_spawnattr_t *attributes, char *const words[],
                        char *const environment[])
 {
 	examine(path, false, words, environment, false);
+	streams_pass_over_exec(RELAY_PASS);
 	return real()->posix_spawn(pid, path, actions, attributes, words, environment);
 }
 
@@ -124,5 +217,6 @@ EXPORT int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_act
                         char *const environment[])
 {
 	examine(name, true, words, environment, false);
+	streams_pass_over_exec(RELAY_PASS);
 	return real()->posix_spawnp(pid, name, actions, attributes, words, environment);
 }

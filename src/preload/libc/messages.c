@@ -28,9 +28,21 @@ static ssize_t receive_ours(int fd, struct msghdr *message, int flags)
 	return file ? transfer(file, fd, false, message, flags) : FILE_PASS;
 }
 
+static ssize_t send_with_rights(int fd, const struct msghdr *message, int flags)
+{
+	if (likely(!streams_exist() || !message || !message->msg_controllen))
+		return real()->sendmsg(fd, message, flags);
+	streams_pass_in(message, RELAY_PASS);
+	const ssize_t result = real()->sendmsg(fd, message, flags);
+
+	if (result < 0)
+		streams_pass_in(message, RELAY_ARRIVE);
+	return result;
+}
+
 EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
-	return OURS_OR_REAL(send_ours(fd, message, flags), real()->sendmsg(fd, message, flags));
+	return OURS_OR_REAL(send_ours(fd, message, flags), send_with_rights(fd, message, flags));
 }
 
 EXPORT ssize_t sendto(int fd, const void *bytes, size_t size, int flags, __CONST_SOCKADDR_ARG to,
@@ -183,10 +195,23 @@ static long send_many(int fd, struct mmsghdr *messages, unsigned count, int flag
 	return count ? (long)count : FILE_PASS;
 }
 
+static int send_many_with_rights(int fd, struct mmsghdr *messages, unsigned count, int flags)
+{
+	const unsigned known = messages && streams_exist() ? MIN(count, IOV_MAX) : 0;
+
+	for (unsigned i = 0; i < known; i++)
+		streams_pass_in(&messages[i].msg_hdr, RELAY_PASS);
+	const int sent = real()->sendmmsg(fd, messages, count, flags);
+
+	for (unsigned i = (unsigned)MAX(sent, 0); i < known; i++)
+		streams_pass_in(&messages[i].msg_hdr, RELAY_ARRIVE);
+	return sent;
+}
+
 EXPORT int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
 	return (int)OURS_OR_REAL(send_many(fd, messages, count, flags),
-	                         real()->sendmmsg(fd, messages, count, flags));
+	                         send_many_with_rights(fd, messages, count, flags));
 }
 
 /* As in Linux, the timeout is looked at only between messages. */

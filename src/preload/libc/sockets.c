@@ -32,7 +32,12 @@ EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t size)
 
 EXPORT int listen(int fd, int backlog)
 {
-	return (int)ON_STREAM(fd, stream_listen(stream, fd, backlog), real()->listen(fd, backlog));
+	const int result =
+		(int)ON_STREAM(fd, stream_listen(stream, fd, backlog), real()->listen(fd, backlog));
+
+	if (!result)
+		reach_note_listener(fd);
+	return result;
 }
 
 EXPORT int accept4(int fd, __SOCKADDR_ARG address, socklen_t *size, int flags)
@@ -78,6 +83,7 @@ EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *size)
 
 EXPORT ssize_t sendfile(int fd, int from, off_t *offset, size_t count)
 {
+	streams_relay(from);
 	return ON_STREAM(fd, stream_sendfile(stream, fd, from, offset, count),
 	                 real()->sendfile(fd, from, offset, count));
 }
@@ -110,12 +116,11 @@ EXPORT int sockatmark(int fd)
 	return ioctl(fd, SIOCATMARK, &answer) < 0 ? -1 : answer;
 }
 
-/* The error on which programs turn to read and write. */
 EXPORT ssize_t splice(int from, off64_t *from_at, int to, off64_t *to_at, size_t size,
                       unsigned flags)
 {
-	if (is_sdp(from) || is_sdp(to))
-		return libc_result(-EINVAL);
+	streams_relay(from);
+	streams_relay(to);
 	return real()->splice(from, from_at, to, to_at, size, flags);
 }
 

@@ -1,8 +1,9 @@
-/* A fabric is one user's, so a process that becomes another user must first give up SDP. */
+/* A fabric is one user's, so a process that becomes another user must first have its SDP sockets
+ * relayed. */
 #include "preload/real.h"
 #include "preload/stream/stream.h"
 
-static void prepare_to_become(uid_t user, bool for_good)
+static void prepare_to_become(uid_t user)
 {
 	const int saved_errno = errno;
 
@@ -10,32 +11,31 @@ static void prepare_to_become(uid_t user, bool for_good)
 	if (user != geteuid() && user != (uid_t)-1 && !process_is_borrowed())
 		process_glance();
 	/* Anyone else's call would fail. */
-	if (geteuid() == 0 && user != 0 && user != (uid_t)-1 && sdp_is_enabled() &&
-	    !process_is_borrowed())
-		streams_renounce_sdp(for_good);
+	if (geteuid() == 0 && user != 0 && user != (uid_t)-1)
+		streams_renounce_sdp();
 	errno = saved_errno;
 }
 
 EXPORT int setuid(uid_t user)
 {
-	prepare_to_become(user, true);
+	prepare_to_become(user);
 	return real()->setuid(user);
 }
 
 EXPORT int seteuid(uid_t user)
 {
-	prepare_to_become(user, false);
+	prepare_to_become(user);
 	return real()->seteuid(user);
 }
 
 EXPORT int setreuid(uid_t real_user, uid_t user)
 {
-	prepare_to_become(user, real_user == user);
+	prepare_to_become(user);
 	return real()->setreuid(real_user, user);
 }
 
 EXPORT int setresuid(uid_t real_user, uid_t user, uid_t saved_user)
 {
-	prepare_to_become(user, real_user == user && saved_user == user);
+	prepare_to_become(user);
 	return real()->setresuid(real_user, user, saved_user);
 }

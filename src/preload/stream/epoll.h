@@ -30,4 +30,5 @@ void epoll_expose(struct epoll *epoll, int fd);
 void epolls_review(struct list *interests);
 void epolls_forget(struct list *interests);
 /* Under the registry's lock. */
+void epolls_prepare_fork(void);
 void epolls_enter_child(void);

@@ -95,6 +95,12 @@ int epoll_install(int fd, bool is_empty)
 	return result;
 }
 
+void epolls_prepare_fork(void)
+{
+	list_for_each(struct epoll, epoll, &epolls, link)
+		epoll->forked = true;
+}
+
 void epolls_enter_child(void)
 {
 	list_for_each(struct epoll, epoll, &epolls, link) {

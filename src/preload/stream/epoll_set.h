@@ -39,6 +39,7 @@ struct epoll {
 	unsigned sleepers, dozes;
 	int kernel_count; /* never too low */
 	bool exposed, kernel_first;
+	_Atomic bool forked; /* another process may take our waiter's event from the real epoll */
 };
 
 /* The data of the waiter's descriptor in the real epoll. */

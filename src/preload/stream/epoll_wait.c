@@ -68,7 +68,7 @@ static void watch(struct interest *interest, struct sdp_socket *socket)
 	interest->watch = sdp_watch(&epoll->waiter, socket);
 	interest->watched = socket;
 	list_remove(&interest->in_turn);
-	list_append(bucket_at(epoll, sdp_bucket(socket)), &interest->in_turn);
+	list_append(bucket_at(epoll, sdp_bucket(sdp_handle(socket))), &interest->in_turn);
 	if (pending(interest, socket, &readiness))
 		interest_heat(interest);
 }
@@ -125,7 +125,7 @@ static bool prepare_to_sleep(struct epoll *epoll)
 {
 	struct list end;
 
-	if (epoll->exposed || ++epoll->dozes % DOZES_PER_HUSH == 0)
+	if (epoll->exposed || epoll->forked || ++epoll->dozes % DOZES_PER_HUSH == 0)
 		sdp_waiter_hush(&epoll->waiter);
 	sdp_waiter_doze(&epoll->waiter);
 	sdp_waiter_collect(&epoll->waiter, heat_bucket);
@@ -274,7 +274,8 @@ static void wake_up(void *argument)
 	pthread_mutex_unlock(&epoll->lock);
 }
 
-static int sleep_in_kernel(struct wait *wait, nsec_t deadline, const sigset_t *mask, bool nests)
+static int sleep_in_kernel(struct wait *wait, nsec_t deadline, const sigset_t *mask, bool nests,
+                           int bell)
 {
 	struct timespec left;
 	const struct timespec *timeout = time_until(deadline, &left);
@@ -282,10 +283,11 @@ static int sleep_in_kernel(struct wait *wait, nsec_t deadline, const sigset_t *m
 		timeout ? MIN(left.tv_sec * 1000 + (left.tv_nsec + 999999) / 1000000, INT_MAX) : -1;
 
 	/* An inner epoll that has stirred is readable, but may have nothing: look before taking. */
-	if (nests) {
-		struct pollfd own = { .fd = wait->fd, .events = POLLIN };
+	if (nests || bell >= 0) {
+		struct pollfd own[] = { { .fd = wait->fd, .events = POLLIN },
+			                { .fd = bell, .events = POLLIN } };
 		const long result =
-			sys_cancellable(ppoll, &own, 1L, timeout, mask, (size_t)_NSIG / 8);
+			sys_cancellable(ppoll, own, 2L, timeout, mask, (size_t)_NSIG / 8);
 
 		return (int)MIN(result, 0);
 	}
@@ -303,17 +305,18 @@ static int doze(struct wait *wait, nsec_t deadline, const sigset_t *mask)
 	pthread_mutex_lock(&epoll->lock);
 	const bool ready = has_waiter(epoll, wait->fd) && prepare_to_sleep(epoll);
 	const bool nests = !list_empty(&epoll->inners);
+	const int bell = epoll->forked && has_waiter(epoll, wait->fd) ? epoll->waiter.fd : -1;
 
 	epoll->sleepers++;
 	pthread_mutex_unlock(&epoll->lock);
 	pthread_cleanup_push(wake_up, epoll);
 	if (!ready)
-		result = sleep_in_kernel(wait, deadline, mask, nests);
+		result = sleep_in_kernel(wait, deadline, mask, nests, bell);
 	pthread_cleanup_pop(true);
 	if (result < 0)
 		return result;
 	wait->count = result;
-	if (nests)
+	if (nests || bell >= 0)
 		look_at_all(wait, true);
 	else
 		take_ours(wait);

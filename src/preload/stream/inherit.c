@@ -1,85 +1,41 @@
-/*
- * Sockets that come over exec or in a message. A listener must be recognised: its giver may keep it
- * open without accepting, and SDP's clients would then wait for ever.
- */
+/* Sockets that come from another process: over exec, in a message, or from a relayed listener. */
 #include "base/sys.h"
-#include "fabric/journal.h"
-#include "preload/real.h"
-#include "preload/stream/poll.h"
 #include "preload/stream/stream.h"
 
-#include <netinet/tcp.h>
+#include <dirent.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* A connection's real socket was never connected. By now SDP may have forgotten it. */
-static void explain_if_unconnected(const struct view *view, int fd)
+/* The supervisor names a link a moment after it has connected it. */
+#define NAMING_PATIENCE SEC
+
+/* Without malloc, for a child of vfork. */
+void descriptors_visit(void (*visit)(int fd, int argument), int argument)
 {
-	if (socket_option(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
-	    (socket_option(fd, IPPROTO_TCP, TCP_INFO) & UINT8_MAX) == TCP_CLOSE)
-		journal_note(
-			&view->fabric, view->host, "sdp_inherited",
-			"%s: %.64s was given a socket that is not connected. An SDP connection "
-			"cannot pass over exec or in a message; keep its port on TCP with a "
-			"'use tcp' rule in libsdp.conf.",
-			view->fabric.hosts[view->host].name, program_invocation_short_name);
-}
+	const int folder = sys_open(AT_FDCWD, "/proc/self/fd", O_RDONLY | O_DIRECTORY);
+	_Alignas(struct dirent64) char entries[1024];
 
-static void adopt_listener(int fd, handle_t listener)
-{
-	struct stack *stack = process_stack();
-	struct sdp_hold hold;
+	for (long size; (size = sys(getdents64, folder, entries, sizeof(entries))) > 0;) {
+		for (long at = 0; at < size;) {
+			const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
 
-	if (!stack || sdp_share(&stack->fabric, (struct sdp_hold){ .socket = listener },
-	                        stack->member.handle, &hold))
-		return;
-	struct stream *stream =
-		stream_create(fd, (sa_family_t)socket_option(fd, SOL_SOCKET, SO_DOMAIN), false);
-
-	if (!stream) {
-		stream_let_go(stack, hold);
-		return;
+			if (entry->d_name[0] != '.')
+				visit((int)strtol(entry->d_name, NULL, 10), argument);
+			at += entry->d_reclen;
+		}
 	}
-	stream->is_bound = true;
-	if (stream_take(stream, stack, hold))
-		stream->carrier =
-			socket_option(fd, SOL_SOCKET, SO_ACCEPTCONN) ? CARRIER_BOTH : CARRIER_SDP;
-	file_put(&stream->file);
+	sys_close(folder);
 }
 
-static void inherit(int fd)
+void descriptors_visit_in(const struct msghdr *message, void (*visit)(int fd, int argument),
+                          int argument)
 {
-	const uint32_t family = socket_option(fd, SOL_SOCKET, SO_DOMAIN);
-	const struct view *view = family == AF_INET || family == AF_INET6 ? process_view() : NULL;
+	const uint8_t *end = (const uint8_t *)message->msg_control + message->msg_controllen;
 
-	if (!view)
-		return;
-	const handle_t listener = sdp_find_listener(&view->fabric, socket_identity(fd));
-
-	if (listener)
-		adopt_listener(fd, listener);
-	else
-		explain_if_unconnected(view, fd);
-}
-
-void streams_inherit_at_start(void)
-{
-	DIR *folder = real()->opendir("/proc/self/fd");
-
-	if (!folder)
-		return;
-	for (const struct dirent *entry; (entry = real()->readdir(folder));) {
-		const int fd = (int)strtol(entry->d_name, NULL, 10);
-
-		if (entry->d_name[0] != '.' && !poll_needs_us(fd))
-			inherit(fd);
-	}
-	real()->closedir(folder);
-}
-
-void streams_inherit_from(struct msghdr *message)
-{
-	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
-	     part = CMSG_NXTHDR(message, part)) {
+	for (struct cmsghdr *part = message->msg_control ? CMSG_FIRSTHDR(message) : NULL; part;
+	     part = CMSG_NXTHDR((struct msghdr *)message, part)) {
+		if (part->cmsg_len > (size_t)(end - (const uint8_t *)part))
+			return;
 		if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
 			continue;
 		for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= part->cmsg_len;
@@ -87,7 +43,110 @@ void streams_inherit_from(struct msghdr *message)
 			int fd;
 
 			memcpy(&fd, CMSG_DATA(part) + at, sizeof(fd));
-			inherit(fd);
+			visit(fd, argument);
 		}
 	}
+}
+
+/* Sockets tend to come in the order of their records, so a search starts where the last ended. */
+static bool find(const struct view *view, uint64_t identity, struct sdp_summary *summary)
+{
+	static _Thread_local uint32_t index;
+
+	return view && sdp_find(&view->fabric, identity, &index, summary);
+}
+
+static struct stream *create(int fd)
+{
+	return stream_create(fd, (sa_family_t)socket_option(fd, SOL_SOCKET, SO_DOMAIN), false);
+}
+
+static struct stream *create_relayed(int fd, const struct sdp_ends *ends)
+{
+	struct stream *stream = create(fd);
+
+	if (stream) {
+		stream->ends = *ends;
+		stream->relayed = stream->connect_reported = true;
+		stream->carrier = CARRIER_TCP;
+	}
+	return stream;
+}
+
+struct stream *stream_recognise(int fd)
+{
+	const struct timespec pause = clock_timespec(20 * USEC);
+	const struct view *view = process_view();
+	union cma_address own = { 0 }, peer = { 0 };
+	struct sdp_summary summary;
+
+	if (sys(getpeername, fd, &peer, &(socklen_t){ sizeof(peer) }) ||
+	    sys(getsockname, fd, &own, &(socklen_t){ sizeof(own) }))
+		return NULL;
+	const uint16_t port = cma_address_number(&own);
+
+	for (const nsec_t until = clock_now() + NAMING_PATIENCE;
+	     !find(view, relay_identity(port, &peer), &summary); sys(nanosleep, &pause, NULL))
+		if (!find(view, relay_identity(port, NULL), &summary) || clock_now() > until)
+			return find(view, relay_identity(port, &peer), &summary)
+			               ? create_relayed(fd, &summary.ends)
+			               : NULL;
+	return create_relayed(fd, &summary.ends);
+}
+
+void stream_look_for_listener(struct stream *stream, int fd)
+{
+	const struct view *view = process_view();
+	struct sdp_summary summary;
+
+	if (find(view, stream->identity, &summary) && summary.is_listener &&
+	    !pthread_mutex_trylock(&stream->lock)) {
+		if (stream->carrier == CARRIER_UNDECIDED && !stream->hold.socket)
+			stream_take_over(stream, &view->fabric, &summary, fd);
+		pthread_mutex_unlock(&stream->lock);
+	}
+}
+
+static void inherit(int fd, int unused UNUSED)
+{
+	const uint32_t family = socket_option(fd, SOL_SOCKET, SO_DOMAIN);
+	const struct view *view = family == AF_INET || family == AF_INET6 ? process_view() : NULL;
+	struct sdp_summary summary;
+	struct stream *stream;
+
+	if (!view)
+		return;
+	if (!find(view, socket_identity(fd), &summary)) {
+		stream = stream_recognise(fd);
+	} else if (summary.route == SDP_RELAYED && !summary.is_listener) {
+		stream = create_relayed(fd, &summary.ends);
+	} else if ((stream = create(fd))) {
+		stream_take_over(stream, &view->fabric, &summary, fd);
+		stream_review(stream, fd);
+	}
+	if (stream)
+		file_put(&stream->file);
+}
+
+static void inherit_unless_known(int fd, int unused)
+{
+	struct file *file = file_hold(fd);
+
+	if (file)
+		file_put(file);
+	else
+		inherit(fd, unused);
+}
+
+void streams_inherit_at_start(void)
+{
+	descriptors_visit(inherit_unless_known, 0);
+}
+
+void streams_inherit_from(const struct msghdr *message)
+{
+	const int saved_errno = errno;
+
+	descriptors_visit_in(message, inherit, 0);
+	errno = saved_errno;
 }

@@ -1,6 +1,7 @@
 /* Moving a stream's bytes. */
 #include "base/sys.h"
 #include "preload/stream/stream.h"
+#include "sdp/queue.h"
 
 #include <limits.h>
 #include <signal.h>
@@ -30,14 +31,36 @@ static int measure(const struct msghdr *message, struct sdp_cursor *cursor)
 	return 0;
 }
 
+/* The socket has been relayed during the call, and the real one takes the rest of the buffers. */
+static ssize_t finish_in_kernel(int fd, bool sending, struct sdp_cursor buffers, ssize_t done,
+                                int flags)
+{
+	if (done <= 0 || flags & MSG_PEEK)
+		return FILE_PASS;
+	cursor_scatter(&buffers, NULL, (size_t)done);
+	while (buffers.left && (sending || flags & MSG_WAITALL)) {
+		const struct iovec piece = cursor_piece(&buffers);
+		const long moved = sending ? sys(sendto, fd, piece.iov_base, piece.iov_len,
+		                                 flags | MSG_NOSIGNAL, NULL, 0)
+		                           : sys(recvfrom, fd, piece.iov_base, piece.iov_len, flags,
+		                                 NULL, NULL);
+
+		done += MAX(moved, 0);
+		if (moved != (long)piece.iov_len)
+			break;
+		cursor_advance(&buffers, piece.iov_len);
+	}
+	return done;
+}
+
 static ssize_t send_bytes(struct stream *stream, int fd, struct sdp_cursor bytes, int flags)
 {
 	const ssize_t result = sdp_send(stream->socket, bytes, flags);
 
-	if (likely(result >= 0))
+	if (likely(result == (ssize_t)bytes.left))
 		return result;
 	if (!stream_sdp(stream, fd))
-		return FILE_PASS;
+		return finish_in_kernel(fd, true, bytes, result, flags & ~SDP_UNCOPIED);
 	if (result == -EPIPE && !(flags & MSG_NOSIGNAL))
 		raise(SIGPIPE);
 	return result;
@@ -48,7 +71,7 @@ ssize_t stream_send(struct file *file, int fd, const struct msghdr *message, int
 	struct stream *stream = container_of(file, struct stream, file);
 	struct sdp_cursor bytes;
 
-	if (!stream_sdp(stream, fd)) {
+	if (!stream_sdp_for_output(stream, fd)) {
 		if (flags & MSG_FASTOPEN && stream->insists)
 			return -EOPNOTSUPP;
 		if (flags & MSG_FASTOPEN)
@@ -75,10 +98,10 @@ ssize_t stream_receive(struct file *file, int fd, struct msghdr *message, int fl
 		room.left = MIN(message->msg_iov->iov_len, TRANSFER_MAX);
 	else if (invalid)
 		return invalid;
-	const ssize_t result = sdp_receive(socket, room, flags);
+	ssize_t result = sdp_receive(socket, room, flags);
 
-	if (result <= 0 && !stream_sdp(stream, fd))
-		return FILE_PASS;
+	if (unlikely(result <= 0 || flags & MSG_WAITALL) && !stream_sdp(stream, fd))
+		result = finish_in_kernel(fd, false, room, result, flags);
 	if (result >= 0) {
 		message->msg_namelen = 0;
 		message->msg_controllen = 0;
@@ -183,7 +206,7 @@ ssize_t stream_sendfile(struct stream *stream, int fd, int from, off_t *offset, 
 	struct stat status;
 	int cancel_state;
 
-	if (!stream_sdp(stream, fd))
+	if (!stream_sdp_for_output(stream, fd))
 		return FILE_PASS;
 	if (sys(fstat, from, &status))
 		return -EBADF;

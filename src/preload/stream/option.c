@@ -15,7 +15,7 @@ static struct sdp_options *options_of(struct stream *stream, int fd)
 	return socket ? sdp_options(socket) : &stream->options;
 }
 
-static void pay_settings(struct stream *stream, int fd)
+void stream_pay_settings(struct stream *stream, int fd)
 {
 	for (unsigned i = 0; stream->settings_owed && i < stream->settings.count; i++) {
 		const struct setting *setting = &stream->settings.list[i];
@@ -53,7 +53,7 @@ uint64_t socket_identity(int fd)
 {
 	struct stat status;
 
-	return sys(fstat, fd, &status) ? 0 : status.st_ino;
+	return sys(fstat, fd, &status) || !S_ISSOCK(status.st_mode) ? 0 : status.st_ino;
 }
 
 static nsec_t timeout_of(const void *value)
@@ -139,7 +139,7 @@ int stream_set_option(struct stream *stream, int fd, int level, int name, const 
 	/* Its completions would never come. */
 	if (level == SOL_SOCKET && name == SO_ZEROCOPY)
 		return -EOPNOTSUPP;
-	pay_settings(stream, fd);
+	stream_pay_settings(stream, fd);
 	const int result = (int)sys(setsockopt, fd, level, name, value, size);
 
 	if (result)
@@ -201,7 +201,7 @@ int stream_get_option(struct stream *stream, int fd, int level, int name, void *
 		return FILE_PASS;
 	if (level == SOL_SOCKET && name == SO_ACCEPTCONN)
 		return give_number(sdp_state(socket) == SDP_LISTENING, value, size);
-	pay_settings(stream, fd);
+	stream_pay_settings(stream, fd);
 	const int result = (int)sys(getsockopt, fd, level, name, value, size);
 
 	if (!result && level == IPPROTO_TCP && name == TCP_INFO)
@@ -222,13 +222,12 @@ static int ask_backlog(struct sdp_socket *socket, unsigned long request, int *an
 	return 0;
 }
 
-/* SDP raises no SIGIO. A socket that asks for it in time goes by TCP. */
-static int want_sigio(struct stream *stream, int fd, bool wanted)
+/* Only the real socket raises SIGIO. One that asks for it in time goes by TCP. */
+static void want_sigio(struct stream *stream, int fd, bool wanted)
 {
-	if (wanted && (stream->insists || stream_sdp(stream, fd)))
-		return -EOPNOTSUPP;
 	stream->wants_sigio = wanted;
-	return 0;
+	if (wanted)
+		stream_relay(stream, fd);
 }
 
 int stream_ioctl(struct file *file, int fd, unsigned long request, void *argument)
@@ -244,8 +243,9 @@ int stream_ioctl(struct file *file, int fd, unsigned long request, void *argumen
 	if (!number || (request != FIOASYNC && request != FIONBIO && request != FIOSETOWN &&
 	                request != SIOCSPGRP))
 		return FILE_PASS;
-	const int result = (request == FIOASYNC ? want_sigio(stream, fd, *number) : 0)
-	                           ?: (int)sys(ioctl, fd, request, argument);
+	if (request == FIOASYNC)
+		want_sigio(stream, fd, *number);
+	const int result = (int)sys(ioctl, fd, request, argument);
 
 	if (!result && request == FIONBIO)
 		options_of(stream, fd)->nonblocking = *number;
@@ -261,8 +261,9 @@ int stream_fcntl(struct file *file, int fd, int command, void *argument)
 
 	if (command != F_SETFL && command != F_SETOWN)
 		return FILE_PASS;
-	const int result = (command == F_SETFL ? want_sigio(stream, fd, number & O_ASYNC) : 0)
-	                           ?: (int)sys(fcntl, fd, command, number);
+	if (command == F_SETFL)
+		want_sigio(stream, fd, number & O_ASYNC);
+	const int result = (int)sys(fcntl, fd, command, number);
 
 	if (!result && command == F_SETFL)
 		options_of(stream, fd)->nonblocking = number & O_NONBLOCK;

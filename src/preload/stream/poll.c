@@ -68,9 +68,11 @@ static struct stream *stream_of(struct file *file)
 static struct file *hold_if_needed(int fd)
 {
 	struct file *file = file_hold(fd);
+	struct stream *stream = file ? stream_of(file) : NULL;
 
-	if (!file ||
-	    (stream_of(file) ? stream_of(file)->carrier > CARRIER_TCP : epoll_of(file) != NULL))
+	if (unlikely(stream && stream->carrier == CARRIER_UNDECIDED))
+		stream_sdp(stream, fd);
+	if (!file || (stream ? stream->carrier > CARRIER_TCP : epoll_of(file) != NULL))
 		return file;
 	file_put(file);
 	return NULL;
@@ -98,7 +100,7 @@ static int look_at_ours(struct wait *wait)
 		struct sdp_socket *socket = stream ? stream_sdp(stream, asked->fd) : NULL;
 		const uint32_t events = socket ? sdp_poll(socket).events : 0;
 
-		if (events && stream->carrier != CARRIER_SDP)
+		if (events & POLLHUP)
 			socket = stream_sdp(stream, asked->fd);
 		if (socket)
 			wait->stack = stream->stack;

@@ -16,8 +16,7 @@ enum {
 /* Another machine may have no RoCE at all, and the CM would go on asking it for 20 s. */
 #define STRANGER_PATIENCE SEC
 
-/* SDP has no mapped addresses: they are IPv4's. */
-static union cma_address unmapped(const union cma_address *address)
+union cma_address stream_unmapped(const union cma_address *address)
 {
 	if (address->family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&address->in6.sin6_addr))
 		return *address;
@@ -30,23 +29,9 @@ static void give_address(const struct stream *stream, union cma_address address,
                          struct sockaddr *to, socklen_t *size)
 {
 	if (stream->family == AF_INET6 && address.family == AF_INET)
-		address.in6 = (struct sockaddr_in6){
-			.sin6_family = AF_INET6,
-			.sin6_port = address.in.sin_port,
-			.sin6_addr.s6_addr32 = { 0, 0, htonl(0xffff), address.in.sin_addr.s_addr },
-		};
+		address = sdp_mapped(&address);
 	memcpy(to, &address, MIN(*size, cma_address_size(&address)));
 	*size = (socklen_t)cma_address_size(&address);
-}
-
-static union cma_address name_of(const struct sdp_socket *socket, bool peer)
-{
-	const struct sdp_ends *ends = sdp_ends(socket);
-	union cma_address address = peer ? ends->peer : ends->local;
-
-	if (ends->client_is_localhost && peer != ends->is_client)
-		cma_address_set_loopback(&address);
-	return address;
 }
 
 /* False for anything that the kernel should judge. Old programs put the SDP family here too. */
@@ -119,7 +104,7 @@ static int claim_address(struct stream *stream, int fd, union cma_address *addre
 	}
 	const int result = bound_address(stream, fd, address);
 
-	*address = unmapped(address);
+	*address = stream_unmapped(address);
 	return result;
 }
 
@@ -131,6 +116,10 @@ static void decide(struct stream *stream, enum carrier carrier)
 
 static int leave_to_tcp(const union cma_address *peer)
 {
+	const int refusal = reach_by_tcp(peer);
+
+	if (refusal)
+		return refusal;
 	policy_log(SDP_LOG_SUMMARY, "connects by TCP to", peer);
 	return FILE_PASS;
 }
@@ -163,7 +152,7 @@ static int start_sdp(struct stream *stream, int fd, const union cma_address *pee
 
 static int start_connecting(struct stream *stream, int fd)
 {
-	const union cma_address peer = unmapped(&stream->destination);
+	const union cma_address peer = stream_unmapped(&stream->destination);
 	const enum sdp_use use = policy_choose(stream, SDP_CLIENT, &peer);
 	const struct view *view = use == SDP_USE_TCP ? NULL : process_view();
 
@@ -211,9 +200,9 @@ static int finish_connecting(struct stream *stream, int fd, bool fresh)
 		if (result)
 			return result == -EINTR ? -EINTR : fresh ? -EINPROGRESS : -EALREADY;
 	}
-	if (!(socket = stream_sdp(stream, fd)))
+	if (!(socket = stream_sdp(stream, fd)) && !stream->relayed)
 		return fresh && stream->options.nonblocking ? -EINPROGRESS : FILE_PASS;
-	if (sdp_state(socket) == SDP_REFUSED)
+	if (socket && sdp_state(socket) == SDP_REFUSED)
 		return report_refusal(stream, socket);
 	if (stream->connect_reported)
 		return -EISCONN;
@@ -239,6 +228,7 @@ int stream_connect(struct stream *stream, int fd, const struct sockaddr *address
 {
 	union cma_address destination;
 	const bool fresh = stream->carrier == CARRIER_UNDECIDED;
+	const bool is_shared = stream->exposed || stream->forked;
 
 	if (!take_address(stream, address, size, &destination))
 		return stream->carrier <= CARRIER_TCP ? FILE_PASS : -EISCONN;
@@ -249,7 +239,19 @@ int stream_connect(struct stream *stream, int fd, const struct sockaddr *address
 		if (result)
 			return result == FILE_PASS ? connect_by_tcp(stream, fd) : result;
 	}
-	return finish_connecting(stream, fd, fresh);
+	const int result = finish_connecting(stream, fd, fresh);
+
+	if (!fresh || stream->carrier <= CARRIER_TCP)
+		return result;
+	if (is_shared)
+		stream_relay(stream, fd);
+	else
+		stream_review(stream, fd);
+	/* The real socket cannot tell of a refusal later. */
+	if (result == -EINPROGRESS && stream->exposed && stream_sdp(stream, fd) &&
+	    sdp_state(stream->socket) == SDP_REFUSED)
+		return report_refusal(stream, stream->socket);
+	return result;
 }
 
 static int listen_by_sdp(struct stream *stream, int fd, struct sdp_service *service)
@@ -268,12 +270,10 @@ static int listen_by_sdp(struct stream *stream, int fd, struct sdp_service *serv
 
 int stream_listen(struct stream *stream, int fd, int backlog)
 {
-	struct sdp_service service = { .backlog = (uint32_t)backlog,
-		                       .identity = socket_identity(fd) };
+	struct sdp_service service = { .backlog = (uint32_t)backlog, .network = relay_network() };
+	const struct sdp_socket *socket = stream_sdp(stream, fd);
 
 	if (stream->carrier != CARRIER_UNDECIDED) {
-		const struct sdp_socket *socket = stream_sdp(stream, fd);
-
 		if (!socket || stream->carrier == CARRIER_BOTH)
 			return FILE_PASS;
 		return sdp_state(socket) == SDP_LISTENING ? 0 : -EINVAL;
@@ -287,6 +287,7 @@ int stream_listen(struct stream *stream, int fd, int backlog)
 	/* Where there is a real listener, the kernel says who may share the port. */
 	if (use != SDP_USE_SDP && (result = (int)sys(listen, fd, backlog)))
 		return result;
+	service.alone = use == SDP_USE_SDP;
 	service.shared = use == SDP_USE_BOTH || socket_option(fd, SOL_SOCKET, SO_REUSEPORT);
 	result = use == SDP_USE_TCP ? -EOPNOTSUPP : listen_by_sdp(stream, fd, &service);
 	if (result && use == SDP_USE_SDP)
@@ -297,6 +298,10 @@ int stream_listen(struct stream *stream, int fd, int backlog)
 	                                : "listens by SDP and TCP on",
 	           &service.address);
 	decide(stream, result ? CARRIER_TCP : use == SDP_USE_SDP ? CARRIER_SDP : CARRIER_BOTH);
+	if (stream->exposed)
+		stream_relay(stream, fd);
+	else
+		stream_review(stream, fd);
 	return 0;
 }
 
@@ -324,7 +329,9 @@ static int accept_by_sdp(struct stream *listener, struct sockaddr *address, sock
 		stream->settings_owed = stream->connect_reported = true;
 		stream->carrier = CARRIER_SDP;
 		if (address && size)
-			give_address(stream, name_of(stream->socket, true), address, size);
+			give_address(stream, sdp_name(sdp_ends(stream->socket), true), address,
+			             size);
+		stream_review(stream, fd);
 	}
 	file_put(&stream->file);
 	return result ?: fd;
@@ -361,13 +368,32 @@ static int await_connection(struct stream *stream, int fd, nsec_t deadline)
 	return ready > 0 ? 0 : ready ?: -ETIMEDOUT;
 }
 
+static int accept_in_kernel(const struct stream *listener, int fd, struct sockaddr *address,
+                            socklen_t *size, int flags)
+{
+	if (!listener->relayed)
+		return FILE_PASS;
+	socklen_t room = address && size ? *size : 0;
+	const int accepted = real()->accept4(fd, address, size, flags);
+
+	if (accepted < 0)
+		return -errno;
+	struct stream *stream = stream_recognise(accepted);
+
+	if (stream && room)
+		give_address(stream, sdp_name(&stream->ends, true), address, &room);
+	if (stream)
+		file_put(&stream->file);
+	return accepted;
+}
+
 int stream_accept(struct stream *stream, int fd, struct sockaddr *address, socklen_t *size,
                   int flags)
 {
 	struct sdp_socket *socket = stream_sdp(stream, fd);
 
 	if (!socket)
-		return FILE_PASS;
+		return accept_in_kernel(stream, fd, address, size, flags);
 	const struct sdp_options *options = sdp_options(socket);
 	const nsec_t deadline =
 		options->receive_timeout ? clock_now() + options->receive_timeout : NEVER;
@@ -377,8 +403,10 @@ int stream_accept(struct stream *stream, int fd, struct sockaddr *address, sockl
 	for (bool tcp_first = ++stream->accepts % TCP_TURN == 0;; tcp_first = false) {
 		int result = -EAGAIN;
 
-		if (sdp_state(socket) != SDP_LISTENING)
-			return stream_sdp(stream, fd) ? -EINVAL : FILE_PASS;
+		if (!stream_sdp(stream, fd))
+			return accept_in_kernel(stream, fd, address, size, flags);
+		if (sdp_state(socket) != SDP_LISTENING && stream_sdp(stream, fd))
+			return -EINVAL;
 		if (!tcp_first && sdp_poll(socket).events & POLLIN)
 			result = accept_by_sdp(stream, address, size, flags);
 		if (result == -EAGAIN && stream->carrier == CARRIER_BOTH)
@@ -408,7 +436,10 @@ int stream_name(struct stream *stream, int fd, bool peer, struct sockaddr *addre
 	if (peer && socket && state != SDP_OPEN && state != SDP_ACCEPTING)
 		return -ENOTCONN;
 	if (socket)
-		own = name_of(socket, peer);
+		own = sdp_name(sdp_ends(socket), peer);
+	else if (stream->relayed && stream->ends.peer.family &&
+	         (!peer || !sys(getpeername, fd, &own, &(socklen_t){ sizeof(own) })))
+		own = sdp_name(&stream->ends, peer);
 	else if (peer || !stream->alias.family || bound_address(stream, fd, &own))
 		return FILE_PASS;
 	give_address(stream, own, address, size);
@@ -417,7 +448,7 @@ int stream_name(struct stream *stream, int fd, bool peer, struct sockaddr *addre
 
 int stream_shutdown(struct stream *stream, int fd, int how)
 {
-	struct sdp_socket *socket = stream_sdp(stream, fd);
+	struct sdp_socket *socket = stream_sdp_for_output(stream, fd);
 	enum carrier trying = CARRIER_TRYING;
 
 	if (!socket)
@@ -426,5 +457,6 @@ int stream_shutdown(struct stream *stream, int fd, int how)
 	atomic_compare_exchange_strong(&stream->carrier, &trying, CARRIER_SDP);
 	const int result = sdp_shutdown(socket, how);
 
-	return stream->carrier == CARRIER_SDP ? result : FILE_PASS;
+	return stream->carrier == CARRIER_SDP && (!result || stream_sdp(stream, fd)) ? result
+	                                                                             : FILE_PASS;
 }

@@ -3,58 +3,74 @@
 
 #include "base/sys.h"
 #include "fabric/control.h"
-#include "fabric/journal.h"
+#include "fabric/folder.h"
 #include "preload/real.h"
 #include "preload/stream/epoll.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
 static struct list streams = { &streams, &streams };
+static struct stack *_Atomic used_stack;
 
 /*
- * A forked child's holds belong to a member that its parent has had admitted for it, and that does
- * nothing else. So they exist before the parent can close its own, and they end when this socket to
- * the supervisor does: at the child's exit or exec, or at once if the fork fails.
+ * The holds that a process inherits belong to a member that does nothing else, and that lasts as
+ * long as this socket to the supervisor: until exit or exec. A parent has its child's admitted, so
+ * that the holds exist before it can close its own, and end at once if the fork fails.
  */
-static int own_token = -1, child_token = -1;
+static struct token {
+	int fd;
+	handle_t member;
+} own_token = { -1, 0 }, child_token = { -1, 0 };
+
+static struct token get_token(uint32_t host)
+{
+	const int folder = folder_open(false, NULL, NULL);
+	struct token token = { -1, 0 };
+
+	if (folder >= 0)
+		token.fd = fd_keep(control_join(folder, &token.member, host, NULL));
+	sys_close(folder);
+	return token.fd < 0 ? (struct token){ -1, 0 } : token;
+}
 
 static void prepare_fork(void)
 {
 	const int saved_errno = errno;
-	handle_t child = 0;
 	bool asked = false;
 
 	pthread_mutex_lock(&registry);
 	list_for_each(struct stream, stream, &streams, link) {
-		stream->child_hold = (struct sdp_hold){ 0 };
-		if (!stream->hold.hold)
-			continue;
-		const struct stack *stack = stream->stack;
+		struct sdp_summary summary;
 
-		if (!asked)
-			child_token = fd_keep(control_join(stack->fabric.folder, &child,
-			                                   stack->member.host, NULL));
-		asked = true;
-		if (child_token >= 0)
-			sdp_share(&stack->fabric, stream->hold, child, &stream->child_hold);
+		stream->forked = true;
+		if (!asked && stream->hold.socket &&
+		    (asked = sdp_summarise(stream->fabric, stream->hold.socket, &summary)))
+			child_token = get_token(summary.host);
+		if (stream->hold.socket && child_token.member)
+			sdp_add_holder(stream->fabric, (struct sdp_hold){ child_token.member,
+			                                                  stream->hold.socket });
 	}
+	epolls_prepare_fork();
 	errno = saved_errno;
 }
 
 static void resume_parent(void)
 {
-	fd_release(child_token);
-	child_token = -1;
+	fd_release(child_token.fd);
+	child_token = (struct token){ -1, 0 };
 	pthread_mutex_unlock(&registry);
 }
 
 static void enter_child(void)
 {
-	fd_release(own_token);
+	fd_release(own_token.fd);
 	own_token = child_token;
-	child_token = -1;
+	child_token = (struct token){ -1, 0 };
+	used_stack = NULL;
 	list_for_each(struct stream, stream, &streams, link) {
-		stream->hold = stream->child_hold;
+		stream->hold.member = own_token.member;
+		if (!own_token.member)
+			stream->hold.socket = 0;
 		stream->socket = NULL;
 		pthread_mutex_init(&stream->lock, NULL);
 	}
@@ -78,45 +94,100 @@ void registry_unlock(void)
 	pthread_mutex_unlock(&registry);
 }
 
-void stream_let_go(const struct stack *stack, struct sdp_hold hold)
+bool streams_exist(void)
 {
-	if (!sdp_let_go(&stack->fabric, hold))
-		return;
-	const struct stack *ours = stack->member.forsaken ? process_stack() : stack;
+	return !GLANCE(list_empty(&streams));
+}
 
-	if (ours)
-		sdp_abandon(ours->sdp, hold.socket);
+struct stack *streams_stack(void)
+{
+	return used_stack;
+}
+
+struct stream *stream_find(uint64_t identity)
+{
+	struct stream *found = NULL;
+
+	registry_lock();
+	list_for_each(struct stream, stream, &streams, link)
+		if (!found && stream->identity == identity && file_try_hold(&stream->file))
+			found = stream;
+	registry_unlock();
+	return found;
+}
+
+static void let_go(struct stream *stream)
+{
+	registry_lock();
+	const struct sdp_hold hold = stream->hold;
+	const bool was_last =
+		hold.socket && list_empty(&stream->twins) && sdp_let_go(stream->fabric, hold);
+
+	stream->hold = (struct sdp_hold){ 0 };
+	list_remove(&stream->twins);
+	registry_unlock();
+	const struct stack *stack = was_last ? process_stack() : NULL;
+
+	if (stack)
+		sdp_abandon(stack->sdp, hold.socket);
+}
+
+static bool attach(struct stream *stream, struct stack *stack)
+{
+	stream->stack = used_stack = stack;
+	return (stream->socket = sdp_attach(stack->sdp, stream->hold.socket));
 }
 
 bool stream_take(struct stream *stream, struct stack *stack, struct sdp_hold hold)
 {
-	struct sdp_socket *socket = sdp_attach(stack->sdp, hold.socket);
-
-	if (!socket) {
-		stream_let_go(stack, hold);
-		return false;
-	}
 	registry_lock();
-	stream->stack = stack;
+	stream->fabric = &stack->fabric;
 	stream->hold = hold;
-	stream->socket = socket;
 	registry_unlock();
-	return true;
+	if (attach(stream, stack))
+		sdp_set_identity(stream->socket, stream->identity);
+	else
+		let_go(stream);
+	return stream->socket;
+}
+
+void stream_take_over(struct stream *stream, const struct fabric *fabric,
+                      const struct sdp_summary *summary, int fd)
+{
+	struct sdp_hold hold = { 0, summary->handle };
+
+	registry_lock();
+	list_for_each(struct stream, twin, &streams, link) {
+		if (!hold.member && twin->hold.socket == hold.socket && twin != stream) {
+			hold = twin->hold;
+			list_append(&twin->twins, &stream->twins);
+		}
+	}
+	if (!hold.member && !own_token.member)
+		own_token = get_token(summary->host);
+	hold.member = hold.member ?: own_token.member;
+	stream->fabric = fabric;
+	if (hold.member &&
+	    stream_ask_relay((struct relay_request){ RELAY_ARRIVE, hold.socket, hold.member },
+	                     fd) == 0)
+		stream->hold = hold;
+	else
+		list_remove(&stream->twins);
+	registry_unlock();
+	stream->is_bound = stream->connect_reported = true;
+	stream->carrier = !stream->hold.socket                           ? CARRIER_TCP
+	                  : socket_option(fd, SOL_SOCKET, SO_ACCEPTCONN) ? CARRIER_BOTH
+	                                                                 : CARRIER_SDP;
 }
 
 void stream_drop_hold(struct stream *stream)
 {
-	registry_lock();
-	const struct sdp_hold hold = stream->hold;
 	struct sdp_socket *socket = stream->socket;
 
-	stream->hold = (struct sdp_hold){ 0 };
 	stream->socket = NULL;
-	registry_unlock();
 	if (socket)
 		sdp_detach(socket);
-	if (hold.hold)
-		stream_let_go(stream->stack, hold);
+	let_go(stream);
 }
 
 static void release(struct file *file)
@@ -124,7 +195,7 @@ static void release(struct file *file)
 	struct stream *stream = container_of(file, struct stream, file);
 
 	epolls_forget(&stream->interests);
-	if (stream->socket)
+	if (stream->socket && stream->carrier != CARRIER_TCP)
 		sdp_linger(stream->socket);
 	stream_drop_hold(stream);
 	registry_lock();
@@ -151,11 +222,13 @@ struct stream *stream_create(int fd, sa_family_t family, bool nonblocking)
 		return NULL;
 	*stream = (struct stream){ .file = { .ops = &STREAM_OPS, .references = 1 },
 		                   .family = family,
+		                   .identity = socket_identity(fd),
 		                   .lock = PTHREAD_MUTEX_INITIALIZER,
 		                   .options = SDP_DEFAULT_OPTIONS };
 	stream->options.nonblocking = nonblocking;
 	stream->options.zero_copy_threshold = policy_rules()->zero_copy_threshold;
 	list_init(&stream->interests);
+	list_init(&stream->twins);
 	registry_lock();
 	list_append(&streams, &stream->link);
 	registry_unlock();
@@ -192,6 +265,12 @@ int stream_socket(int domain, int type, int protocol)
 /* It does not wait, so what follows is as after a connect that was in progress all along. */
 static void fall_back(struct stream *stream, int fd)
 {
+	const union cma_address peer = stream_unmapped(&stream->destination);
+
+	if (!reach_allows_fallback(&peer, sdp_peek_error(stream->socket))) {
+		stream->carrier = CARRIER_SDP;
+		return;
+	}
 	const long flags = sys(fcntl, fd, F_GETFL);
 
 	policy_log(SDP_LOG_WARNINGS, "was refused by SDP, and falls back to TCP for",
@@ -206,15 +285,31 @@ static void fall_back(struct stream *stream, int fd)
 	stream->carrier = CARRIER_TCP;
 }
 
+/* A listener's hold stays, to keep it relayed. A view stays, for the threads that are in a call. */
+static bool follow_relay(struct stream *stream)
+{
+	struct sdp_summary summary;
+
+	if (!stream->hold.socket || !sdp_summarise(stream->fabric, stream->hold.socket, &summary) ||
+	    summary.route != SDP_RELAYED)
+		return false;
+	stream->ends = summary.ends;
+	stream->relayed = true;
+	stream->carrier = CARRIER_TCP;
+	if (!summary.is_listener)
+		let_go(stream);
+	return true;
+}
+
 static COLD void catch_up(struct stream *stream, int fd)
 {
 	pthread_mutex_lock(&stream->lock);
-	struct stack *stack = stream->socket || !stream->hold.hold ? NULL : process_stack();
+	struct stack *stack = follow_relay(stream) || stream->socket || !stream->hold.socket
+	                              ? NULL
+	                              : process_stack();
 
-	if (stack) {
-		stream->stack = stack;
-		stream->socket = sdp_attach(stack->sdp, stream->hold.socket);
-	}
+	if (stack)
+		attach(stream, stack);
 	const enum sdp_state state = stream->socket ? sdp_state(stream->socket) : SDP_CONNECTING;
 
 	if (stream->carrier == CARRIER_BOTH && state == SDP_CLOSED)
@@ -230,13 +325,16 @@ static bool has_outgrown_carrier(const struct stream *stream)
 {
 	const enum carrier carrier = stream->carrier;
 
-	return carrier != CARRIER_SDP &&
-	       sdp_state(stream->socket) !=
-	               (carrier == CARRIER_BOTH ? SDP_LISTENING : SDP_CONNECTING);
+	return sdp_route(stream->socket) == SDP_RELAYED ||
+	       (carrier != CARRIER_SDP &&
+	        sdp_state(stream->socket) !=
+	                (carrier == CARRIER_BOTH ? SDP_LISTENING : SDP_CONNECTING));
 }
 
 struct sdp_socket *stream_sdp(struct stream *stream, int fd)
 {
+	if (unlikely(stream->carrier == CARRIER_UNDECIDED) && stream->forked)
+		stream_look_for_listener(stream, fd);
 	if (stream->carrier <= CARRIER_TCP)
 		return NULL;
 	if (unlikely(!stream->socket || has_outgrown_carrier(stream)))
@@ -244,34 +342,12 @@ struct sdp_socket *stream_sdp(struct stream *stream, int fd)
 	return stream->carrier == CARRIER_TCP ? NULL : stream->socket;
 }
 
-void streams_renounce_sdp(bool for_good)
+struct sdp_socket *stream_sdp_for_output(struct stream *stream, int fd)
 {
-	const struct view *view = NULL;
+	struct sdp_socket *socket = stream_sdp(stream, fd);
 
-	sdp_disable();
-	registry_lock();
-	list_for_each(struct stream, stream, &streams, link) {
-		if (stream->carrier == CARRIER_UNDECIDED && !stream->insists)
-			stream->carrier = CARRIER_TCP;
-		if (!stream->hold.hold || (stream->carrier != CARRIER_BOTH && !for_good))
-			continue;
-		view = process_view();
-		/* This stops it for every holder, since the others may never accept. */
-		if (stream->carrier == CARRIER_BOTH && stream_sdp(stream, -1))
-			sdp_shutdown(stream->socket, SHUT_RDWR);
-		stream->carrier = CARRIER_TCP;
-		/* A forked child that has not joined by now could never close it. */
-		if (!stream->socket) {
-			stream_let_go(stream->stack, stream->hold);
-			stream->hold = (struct sdp_hold){ 0 };
-		}
-	}
-	registry_unlock();
-	if (view)
-		journal_note(
-			&view->fabric, view->host, "sdp_user",
-			"%s: %.64s became another user, who cannot reach the fabric. Its "
-			"listeners go on with TCP alone, and it cannot use its SDP connections. "
-			"Run the fabric and the program as the same user.",
-			view->fabric.hosts[view->host].name, program_invocation_short_name);
+	if (likely(!socket || sdp_route(socket) == SDP_DIRECT))
+		return socket;
+	stream_ask_relay((struct relay_request){ RELAY_CHECK, sdp_handle(socket), 0 }, fd);
+	return stream_sdp(stream, fd);
 }

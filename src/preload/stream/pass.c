@@ -1,0 +1,225 @@
+/* Descriptors that are about to go where we may not see them used. sdp/relay.h has the rule. */
+#include "base/sys.h"
+#include "fabric/folder.h"
+#include "fabric/journal.h"
+#include "preload/stream/epoll.h"
+#include "preload/stream/stream.h"
+
+#include <poll.h>
+#include <string.h>
+
+/* A real socket that is linked can no longer fall back, so a connect gets this long to settle. */
+#define CONNECT_PATIENCE (200 * MSEC)
+/* exec may come from a signal handler that has interrupted the lock's holder. */
+#define LOCK_PATIENCE (200 * MSEC)
+
+int stream_ask_relay(struct relay_request request, int fd)
+{
+	const int saved_errno = errno, folder = folder_open(false, NULL, NULL);
+	const int result = folder < 0 ? folder : relay_ask(folder, request, fd);
+
+	sys_close(folder);
+	errno = saved_errno;
+	return result;
+}
+
+static void settle_connect(struct stream *stream, int fd)
+{
+	const nsec_t deadline = clock_now() + CONNECT_PATIENCE;
+	struct sdp_socket *socket = stream->socket;
+	int cancel_state;
+
+	/* A wait serves the inbox, which a child of vfork cannot do for its parent. */
+	if (!socket || sdp_state(socket) > SDP_REFUSED || process_is_borrowed())
+		return;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	while (sdp_state(socket) == SDP_CONNECTING &&
+	       sdp_await(socket, POLLOUT, deadline) == -EINTR)
+		continue;
+	pthread_setcancelstate(cancel_state, NULL);
+	stream_sdp(stream, fd);
+}
+
+static void explain(const struct stream *stream, uint32_t host, int error)
+{
+	journal_note(stream->fabric, host, "sdp_relay",
+	             "%s: %.64s passed on an SDP socket, or used it without libc, but the socket "
+	             "could not be relayed: %s. It needs two free descriptors, and `lo` up.",
+	             stream->fabric->hosts[host].name, program_invocation_short_name,
+	             strerrordesc_np(error));
+}
+
+static void announce(struct stream *stream, int fd, enum relay_verb verb)
+{
+	struct sdp_summary summary;
+
+	stream->exposed = true;
+	if (stream->carrier > CARRIER_TCP)
+		settle_connect(stream, fd);
+	if (stream->carrier <= CARRIER_TCP || !stream->hold.socket ||
+	    !sdp_summarise(stream->fabric, stream->hold.socket, &summary) ||
+	    summary.route == SDP_RELAYED || summary.state == SDP_REFUSED)
+		return;
+	if (!summary.is_listener)
+		stream_pay_settings(stream, fd);
+	else if (verb == RELAY_START && summary.state == SDP_LISTENING &&
+	         stream->carrier == CARRIER_SDP)
+		sys(listen, fd, SOMAXCONN);
+	const int result = stream_ask_relay((struct relay_request){ verb, summary.handle, 0 }, fd);
+
+	if (result)
+		explain(stream, summary.host, -result);
+}
+
+void stream_relay(struct stream *stream, int fd)
+{
+	announce(stream, fd, RELAY_START);
+	if (stream->carrier <= CARRIER_TCP || process_is_borrowed())
+		return;
+	stream_sdp(stream, fd);
+	epolls_review(&stream->interests);
+}
+
+static bool is_connection(const struct stream *stream)
+{
+	struct sdp_summary summary;
+
+	return stream->hold.socket &&
+	       sdp_summarise(stream->fabric, stream->hold.socket, &summary) && !summary.is_listener;
+}
+
+void stream_review(struct stream *stream, int fd)
+{
+	if (stream->carrier == CARRIER_UNDECIDED)
+		stream->exposed |= fd <= STDERR_FILENO;
+	else if (stream->carrier > CARRIER_TCP &&
+	         (uring_is_possible() || (fd <= STDERR_FILENO && is_connection(stream))))
+		stream_relay(stream, fd);
+}
+
+static void with_stream(int fd, void (*act)(struct stream *stream, int fd))
+{
+	struct stream *stream = stream_hold(fd);
+
+	if (!stream)
+		return;
+	const int saved_errno = errno;
+
+	/* In a child of vfork the table is the parent's. */
+	if (stream->carrier != CARRIER_TCP && stream->identity == socket_identity(fd))
+		act(stream, fd);
+	file_put(&stream->file);
+	errno = saved_errno;
+}
+
+void streams_relay(int fd)
+{
+	with_stream(fd, stream_relay);
+}
+
+void streams_review(int fd)
+{
+	with_stream(fd, stream_review);
+}
+
+void streams_relay_all(void)
+{
+	for (int fd = 0; fd < files_end(); fd++)
+		streams_relay(fd);
+}
+
+static void leave_to_kernel(struct stream *stream, int fd)
+{
+	stream_relay(stream, fd);
+	if (stream->carrier == CARRIER_UNDECIDED && !stream->insists)
+		stream->carrier = CARRIER_TCP;
+}
+
+void streams_renounce_sdp(void)
+{
+	if (process_is_borrowed()) {
+		streams_pass_over_exec(RELAY_START);
+		return;
+	}
+	sdp_disable();
+	/* A relayed listener's connections are named from the segment. */
+	if (streams_exist())
+		process_view();
+	for (int fd = 0; fd < files_end(); fd++)
+		with_stream(fd, leave_to_kernel);
+	if (streams_stack())
+		sdp_resign(streams_stack()->sdp);
+}
+
+/* With a reference. It goes by the inode, since a child of vfork moves descriptors unseen. */
+static struct stream *stream_at(int fd)
+{
+	const uint64_t identity = socket_identity(fd);
+	struct stream *stream = identity ? stream_hold(fd) : NULL;
+
+	if (stream && stream->identity == identity)
+		return stream;
+	if (stream)
+		file_put(&stream->file);
+	return identity && process_is_borrowed() ? stream_find(identity) : NULL;
+}
+
+void streams_pass(int fd, bool standard, enum relay_verb verb)
+{
+	const int saved_errno = errno;
+	struct stream *stream = streams_exist() ? stream_at(fd) : NULL;
+
+	if (stream) {
+		announce(stream, fd, standard && is_connection(stream) ? RELAY_START : verb);
+		file_put(&stream->file);
+	}
+	errno = saved_errno;
+}
+
+static void pass_in_message(int fd, int verb)
+{
+	streams_pass(fd, false, verb);
+}
+
+void streams_pass_in(const struct msghdr *message, enum relay_verb verb)
+{
+	if (streams_exist())
+		descriptors_visit_in(message, pass_in_message, verb);
+}
+
+static void pass_unless_closed(int fd, int verb)
+{
+	if (sys(fcntl, fd, F_GETFD) == 0)
+		streams_pass(fd, fd <= STDERR_FILENO, verb);
+}
+
+void streams_pass_over_exec(enum relay_verb verb)
+{
+	if (streams_exist())
+		descriptors_visit(pass_unless_closed, verb);
+}
+
+/* The lock stays held, so that exec does not end the helper thread inside a socket. */
+struct stack *streams_prepare_exec(void)
+{
+	const struct timespec pause = clock_timespec(100 * USEC);
+	struct stack *stack = streams_stack();
+
+	streams_pass_over_exec(RELAY_PASS);
+	if (!stack || process_is_borrowed())
+		return NULL;
+	for (const nsec_t until = clock_now() + LOCK_PATIENCE;
+	     pthread_mutex_trylock(&stack->member.lock); sys(nanosleep, &pause, NULL))
+		if (clock_now() > until)
+			return NULL;
+	if (!stack->member.servicing && !stack->member.defunct)
+		sdp_farewell(stack->sdp);
+	return stack;
+}
+
+void streams_resume(struct stack *stack)
+{
+	if (stack)
+		member_unlock(&stack->member);
+	streams_pass_over_exec(RELAY_ARRIVE);
+}

@@ -1,0 +1,75 @@
+/*
+ * Keeps TCP to where the fabric would take it. A host's address is also one of the machine's, so
+ * the kernel would connect to it without a cable, and to any host's listener.
+ */
+#include "base/sys.h"
+#include "fabric/environment.h"
+#include "fabric/ethernet.h"
+#include "fabric/folder.h"
+#include "fabric/tcp_table.h"
+#include "link/route.h"
+#include "preload/stream/stream.h"
+#include "sm/path.h"
+
+void reach_note_listener(int fd)
+{
+	const char *host = environment_get(ENV_HOST);
+	union cma_address own = { 0 };
+
+	if (!host || has_own_network() || sys(getsockname, fd, &own, &(socklen_t){ sizeof(own) }) ||
+	    (own.family == AF_INET    ? own.in.sin_addr.s_addr != INADDR_ANY
+	     : own.family == AF_INET6 ? !IN6_IS_ADDR_UNSPECIFIED(&own.in6.sin6_addr)
+	                              : true))
+		return;
+	const int saved_errno = errno, folder = folder_open(false, NULL, NULL);
+
+	tcp_note_listener(folder, host, cma_address_number(&own), fd);
+	sys_close(folder);
+	errno = saved_errno;
+}
+
+/* The port whose address this is. NO_INDEX also where TCP really takes the fabric's way. */
+static uint32_t target_of(const struct view *view, const union cma_address *peer)
+{
+	return view && !has_own_network() && !fabric_is_networked(&view->fabric)
+	               ? cma_address_port(&view->fabric, peer)
+	               : NO_INDEX;
+}
+
+static bool has_path(const struct view *view, uint32_t target, uint16_t pkey)
+{
+	const struct fabric *fabric = &view->fabric;
+	struct path path;
+
+	host_for_each_port(source, fabric, &fabric->hosts[view->host])
+		if (path_to_port(fabric, source, target, &path) == 0 &&
+		    path_choose_partition(fabric, source, target, pkey, &path) == 0)
+			return !port_is_unpowered(fabric, target);
+	return false;
+}
+
+int reach_by_tcp(const union cma_address *peer)
+{
+	const struct view *view = process_view();
+	const uint32_t target = target_of(view, peer);
+
+	if (target == NO_INDEX)
+		return 0;
+	const uint32_t host = port_node(&view->fabric, target)->host;
+
+	if (host != view->host &&
+	    !has_path(view, target, cma_address_partition(&view->fabric, peer)))
+		return -EHOSTUNREACH;
+	const int folder = sys_open(AT_FDCWD, view->folder, O_PATH);
+	const bool strays = tcp_would_stray(&view->fabric, folder, host, cma_address_number(peer));
+
+	sys_close(folder);
+	return strays ? -ECONNREFUSED : 0;
+}
+
+bool reach_allows_fallback(const union cma_address *peer, int error)
+{
+	/* What has lost every REQ would lose TCP's packets too. */
+	return (error != ETIMEDOUT || target_of(process_view(), peer) == NO_INDEX) &&
+	       reach_by_tcp(peer) == 0;
+}

@@ -1,0 +1,141 @@
+"""SDP connections that change hands, that are used without libc, or whose programs end."""
+
+import os
+import unittest
+
+from harness import require
+from rig import Word
+from test_other_users import OTHER, TwoUsers
+from test_sdp import ECHO_CLIENT, ECHO_SERVER, SdpTest
+
+DATA = os.urandom(3 << 20)
+
+# A pool that is started by exec, and is sent each connection in a message.
+SPAWNING_SERVER = """
+import multiprocessing, socket, sys
+
+def echo(connection):
+    while data := connection.recv(99999):
+        connection.sendall(data)
+    connection.close()
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        listener = socket.create_server(("", int(sys.argv[1])))
+        while True:
+            with listener.accept()[0] as connection:
+                pool.apply(echo, (connection,))
+"""
+
+# It has a connection and a listener when it becomes another user.
+DEMOTED_SERVER = """
+import os, socket, sys
+listener = socket.create_server(("", int(sys.argv[1])))
+connection = listener.accept()[0]
+os.setuid(int(sys.argv[2]))
+while True:
+    while data := connection.recv(99999):
+        connection.sendall(data)
+    connection.close()
+    connection = listener.accept()[0]
+"""
+
+
+class Programs(SdpTest):
+    def check_cases(self, program: str, connections: int, **env: str) -> None:
+        self.assertIn("ok ", self.fabric.execute(program).stdout)
+        self.call(program, env={"SDP_PASSING": "1", **env})
+        self.assertGreaterEqual(self.established(), 2 * connections)
+        self.assert_all_freed()
+        self.assertNotIn("SDP", self.fabric.why_text())
+
+    def test_connections_go_where_descriptors_do(self) -> None:
+        self.check_cases("sdp_passing", 34)
+
+    def test_io_uring(self) -> None:
+        self.check_cases("sdp_uring", 3)
+
+    def check_endings(self, rounds: int) -> None:
+        self.start("n1", "sdp_endings", rounds, env={"ALWAYS_USE_SDP": "1"}).finish(timeout=120)
+        self.assert_all_freed()
+
+    def test_no_ending_loses_a_byte(self) -> None:
+        self.fabric.execute("sdp_endings", 100)
+        self.check_endings(400)
+
+    def test_nor_on_a_crowded_machine_with_a_slow_fabric(self) -> None:
+        for _ in range(2 * len(os.sched_getaffinity(0))):
+            self.fabric.start("sh", "-c", "while :; do :; done")
+        self.fabric.softband("fault", "delay=1ms")
+        self.check_endings(60)
+
+
+class Servers(SdpTest):
+    def check_echo(self) -> None:
+        require("socat")
+        sent = self.fabric.write("sent", DATA)
+        for _ in range(2):
+            self.call("socat", "-t", 20, f"OPEN:{sent}!!CREATE:echoed", f"TCP:n2:{self.port}")
+            self.assertTrue((self.fabric.folder / "echoed").read_bytes() == DATA)
+        self.assertEqual(self.established(), 2)
+
+    def test_socat_that_becomes_cat(self) -> None:
+        self.serve("socat", f"TCP-LISTEN:{self.port},fork", "EXEC:cat,nofork")
+        self.check_echo()
+
+    def test_a_spawned_pool(self) -> None:
+        self.serve("python3", self.fabric.write("server.py", SPAWNING_SERVER), self.port)
+        self.check_echo()
+
+    def test_bash_and_status(self) -> None:
+        self.serve("socket_load", "echo", self.port)
+        script = f"exec 3<>/dev/tcp/n2/{self.port}; echo -n x >&3; head -c 1 <&3; sleep 99"
+        self.start("n1", "bash", "-c", script).wait_output("x")
+        routes = {entry["host"]: entry["route"] for entry in self.sockets("established")}
+        self.assertEqual(routes, {"n1": "relayed", "n2": "direct"})
+
+
+class AnotherUser(TwoUsers):
+    def test_its_connection_and_its_listener_go_on(self) -> None:
+        require("socat")
+        server, sent = self.fabric.write("server.py", DEMOTED_SERVER), self.fabric.write("sent", DATA)
+        run = self.play(
+            f"""ip link set lo up; softband up >/dev/null
+            softband run --sdp --host n2 -- python3 {server} 7001 {OTHER} &
+            softband wait n2:7001
+            for round in 1 2 3; do
+                softband run --sdp -- socat -t 20 - TCP:n2:7001 <{sent} | cmp - {sent}
+            done
+            softband status"""
+        )
+        self.assertRegex(run.stdout, r"n2 +listening .* relayed")
+        self.assertIn("reqs_received 3, established 6", run.stdout)
+
+
+class Fallback(SdpTest):
+    def start_server(self, *run: Word) -> None:
+        words = ["run", *run, "--host", "n2", "--", "python3", "-c", ECHO_SERVER, "0.0.0.0"]
+        self.fabric.start("softband", *words, self.port).wait_output("listening")
+
+    def echo(self, host: str) -> str:
+        return self.call("python3", "-c", ECHO_CLIENT, host, self.port).stdout.strip()
+
+    def check_only_n2_answers(self) -> None:
+        self.fabric.wait_listener("n2", self.port)
+        self.fabric.start("softband", "wait", f"n3:{self.port}", "--timeout", 0).finish(1)
+        self.assertEqual(self.echo("n3"), "Connection refused")
+        self.assertEqual(self.echo("n2"), "127.0.0.1")
+        self.fabric.softband("fault", "port-down", "n2")
+        self.assertEqual(self.echo("n2"), "No route to host")
+
+    def test_it_reaches_no_other_host_and_needs_the_cable(self) -> None:
+        self.start_server("--sdp")
+        self.check_only_n2_answers()
+
+    def test_the_same_with_a_server_that_has_only_tcp(self) -> None:
+        self.start_server()
+        self.check_only_n2_answers()
+
+
+if __name__ == "__main__":
+    unittest.main()
