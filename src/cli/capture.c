@@ -82,8 +82,9 @@ static bool announce_stop(int folder)
 
 	if (folder < 0 || fabric_open(&fabric, folder, NULL) < 0)
 		return false;
-	const bool capturing = fabric.root->capture_stopping = fabric.root->capturing;
+	const bool capturing = fabric.root->capturing;
 
+	fabric.root->capture_stopping = capturing;
 	fabric_close(&fabric);
 	return capturing;
 }

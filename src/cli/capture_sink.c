@@ -44,7 +44,8 @@ static int start(struct capture_sink *sink, int fd)
 		sys_close(fd);
 		return -EBUSY;
 	}
-	sink->fabric->root->capture_stopping = sink->fabric->root->capture_has_gaps = false;
+	sink->fabric->root->capture_stopping = false;
+	sink->fabric->root->capture_has_gaps = false;
 	const int result = capture_file_open(&sink->file, fd, fabric_is_ethernet(sink->fabric),
 	                                     &sink->fabric->root->capture_stopping);
 
