@@ -94,7 +94,8 @@ class Roce(TwoUsers):
         pairs = ["127.0.0.2 127.0.0.3", "192.0.2.1 192.0.2.2", "2001:db8::1 2001:db8::2"]
         for pair in [*pairs, "192.0.2.1 127.0.0.3"]:
             with self.subTest(pair):
-                said = " ".join(self.over(*pair.split(), script).stdout.split())
+                a, b = pair.split()
+                said = " ".join(self.over(a, b, script).stdout.split())
                 self.assertIn("RDMA_CM_EVENT_REJECTED, error 28", said)
                 self.assertIn("RDMA_CM_EVENT_UNREACHABLE, error: 2", said)
                 self.assertIn(f"which is user {OTHER}'s on this machine", said)
