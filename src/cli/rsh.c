@@ -99,7 +99,7 @@ int cmd_rsh(int argc, char **argv)
 
 	/* To a script on a host, localhost is that host. */
 	if (strcasecmp(host, "localhost") == 0 || strcmp(host, "127.0.0.1") == 0)
-		host = getenv(ENV_HOST);
+		host = NULL;
 	const bool logs_in = setenv(ENV_LOGIN, "1", true) == 0;
 
 	if (run_join(host, &err) < 0)

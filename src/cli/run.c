@@ -21,6 +21,8 @@
 
 struct wishes {
 	const char *host;
+	const char
+		*usual_host; /* without `host`, this one if the fabric has it, or else the first */
 	bool ipoib;
 	char **command;
 };
@@ -52,7 +54,9 @@ static int board(const struct folder *folder, const struct fabric *fabric,
 {
 	const bool automatic = fabric->root->automatic;
 	char lease[LEASE_TEXT_SIZE];
-	uint32_t host = 0;
+	const uint32_t usual =
+		wishes->usual_host ? fabric_find_host(fabric, wishes->usual_host) : 0;
+	uint32_t host = usual == NO_INDEX ? 0 : usual;
 	int result = wishes->host ? host_lookup(fabric, wishes->host, &host, err) : 0;
 
 	if (result < 0)
@@ -101,7 +105,7 @@ static int join(const struct wishes *wishes, struct error *err)
 
 int run_join(const char *host, struct error *err)
 {
-	return join(&(struct wishes){ .host = host }, err);
+	return join(&(struct wishes){ .host = host, .usual_host = getenv(ENV_HOST) }, err);
 }
 
 static int join_and_become(void *context)

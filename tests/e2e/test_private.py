@@ -92,7 +92,7 @@ class Options(PrivateTest):
 class OwnFabrics(PrivateTest):
     def test_up_and_down(self) -> None:
         self.fabric.write("net", NET_FILE)
-        script = f"""softband up net; softband run --host b true
+        script = f"""softband up net; softband run --host b true; softband rsh localhost true
             if softband up; then exit 1; fi
             softband down; softband up; {PING}; softband down; softband run --host n4 true"""
         self.assertIn("already up", self.start(script).finish().stderr)
