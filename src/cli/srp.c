@@ -12,7 +12,7 @@ bool srp_board(const char *host)
 	const char *preload = getenv("LD_PRELOAD");
 	char *before = preload ? strdup(preload) : NULL;
 	struct error err;
-	const int result = run_join(host ? host : getenv(ENV_HOST), &err);
+	const int result = run_join(host, &err);
 
 	if (before)
 		setenv("LD_PRELOAD", before, true);
