@@ -1,5 +1,6 @@
 #include "preload/file.h"
 
+#include "base/sys.h"
 #include "preload/process.h"
 #include "preload/real.h"
 
@@ -10,6 +11,7 @@ enum {
 /* Written under process_lock. Only the pages below `table_end` are ever touched. */
 static struct file *_Atomic table[TABLE_SIZE];
 static _Atomic unsigned table_end;
+static _Atomic bool distrusted;
 
 static bool is_ours(int fd)
 {
@@ -54,6 +56,24 @@ int files_end(void)
 	return (int)table_end;
 }
 
+void files_distrust_table(void)
+{
+	distrusted = true;
+}
+
+static COLD struct file *unless_replaced(struct file *file, int fd)
+{
+	struct stat status;
+
+	if (!file || !file->inode ||
+	    (!sys(fstat, fd, &status) && S_ISSOCK(status.st_mode) && status.st_ino == file->inode))
+		return file;
+	if (table[fd] == file)
+		file_forget((unsigned)fd, (unsigned)fd);
+	file_put(file);
+	return NULL;
+}
+
 struct file *file_hold(int fd)
 {
 	if (likely(!is_ours(fd)))
@@ -64,7 +84,7 @@ struct file *file_hold(int fd)
 	if (file)
 		file->references++;
 	process_unlock();
-	return file;
+	return unlikely(distrusted) ? unless_replaced(file, fd) : file;
 }
 
 struct file *file_hold_kind(int fd, const struct file_ops *ops)

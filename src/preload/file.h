@@ -45,10 +45,11 @@ struct file_ops {
 	void (*release)(struct file *file);
 };
 
-/* Embedded in its owner, who sets `ops` and `device`, and zeroes the rest. */
+/* Embedded in its owner, who sets `ops`, `device` and `inode`, and zeroes the rest. */
 struct file {
 	const struct file_ops *ops;
-	dev_t device; /* if not zero, fstat shows a character device with this number */
+	dev_t device;   /* if not zero, fstat shows a character device with this number */
+	uint64_t inode; /* if not zero, the real socket's, which is the same in every process */
 	_Atomic uint32_t references;
 };
 
@@ -73,6 +74,8 @@ bool file_try_hold(struct file *file);
 /* Keeps `errno`. */
 void file_put(struct file *file);
 
+/* The program may close descriptors unseen. From now on, each use checks a file's inode. */
+void files_distrust_table(void);
 /* For the interposers: the kernel has made `to` a copy of `from`, or is about to close these. */
 void file_copied(int from, int to);
 void file_forget(unsigned first, unsigned last);

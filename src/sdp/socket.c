@@ -3,6 +3,7 @@
 
 #include "fabric/block.h"
 #include "fabric/journal.h"
+#include "sdp/signals.h"
 
 #include <poll.h>
 
@@ -128,16 +129,20 @@ static void finish(struct sdp_socket *socket)
 
 int socket_enter(struct sdp_socket *socket)
 {
+	signals_defer();
 	lock_acquire(&socket->lock);
 	while (unlikely(!socket->owned)) {
 		socket->claimants++;
 		lock_release(&socket->lock);
+		signals_admit();
 		const int result = custody_claim(socket);
 
+		signals_defer();
 		lock_acquire(&socket->lock);
 		socket->claimants--;
 		if (result && !socket->owned) {
 			lock_release(&socket->lock);
+			signals_admit();
 			return result;
 		}
 	}
@@ -168,11 +173,13 @@ uint32_t socket_leave(struct sdp_socket *socket)
 			socket_attend(socket);
 		member_unlock(member);
 	}
+	signals_admit();
 	return changes;
 }
 
 void socket_enter_locked(struct sdp_socket *socket)
 {
+	signals_defer();
 	lock_acquire(&socket->lock);
 	begin(socket);
 }
@@ -312,6 +319,7 @@ void socket_leave_locked(struct sdp_socket *socket)
 	else if (stirred)
 		alarm_raise(socket->sdp, record);
 	socket_forget(socket);
+	signals_admit();
 }
 
 void socket_attend(struct sdp_socket *socket)

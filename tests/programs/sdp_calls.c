@@ -161,6 +161,33 @@ static void interruptions(void)
 	reap(child);
 }
 
+static void write_in_handler(int number)
+{
+	signals += number && send(ends[0], "h", 1, MSG_DONTWAIT) == 1;
+}
+
+static void handlers_use_the_socket(void)
+{
+	struct sigaction action;
+	long from_handlers = 0;
+
+	CHECK(signal(SIGALRM, write_in_handler) == SIG_DFL &&
+	      sigaction(SIGALRM, NULL, &action) == 0);
+	CHECK(action.sa_handler == write_in_handler && !(action.sa_flags & SA_SIGINFO));
+	set_option(ends[0], IPPROTO_TCP, TCP_NODELAY, 1);
+	tick_every(100);
+	while (signals < 2000) {
+		say(ends[0], "m");
+		for (*copy = 0; *copy != 'm'; from_handlers += *copy == 'h')
+			CHECK(read(ends[1], copy, 1) == 1);
+	}
+	tick_every(0);
+	CHECK(signal(SIGALRM, SIG_IGN) == write_in_handler && close(ends[0]) == 0);
+	while (read(ends[1], copy, 1) == 1)
+		from_handlers++;
+	CHECK(from_handlers == signals);
+}
+
 static void broken_pipe(void)
 {
 	handle(SIGPIPE, 0);
@@ -616,6 +643,7 @@ static const struct test_case CASES[] = {
 	CASE(connecting),
 	CASE(timeouts),
 	CASE(interruptions),
+	CASE(handlers_use_the_socket),
 	CASE(broken_pipe),
 	CASE(urgent_signal),
 	CASE(lingering),

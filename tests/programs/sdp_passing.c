@@ -309,17 +309,37 @@ static void spliced(void)
 	hear(ends[0], "around");
 }
 
-static void raw_calls(void)
+static void write_to_next_file(int fd)
 {
 	struct stat status;
 
+	do
+		CHECK(open("/tmp", O_TMPFILE | O_RDWR, 0600) >= 0);
+	while (fstat(fd, &status));
+	say(fd, "for the file");
+	CHECK(fstat(fd, &status) == 0 && status.st_size == 12);
+}
+
+static void raw_calls(void)
+{
 	say(ends[0], "raw");
-	CHECK(syscall(SYS_close, ends[0]) == 0 && open("/tmp", O_TMPFILE | O_RDWR, 0600) > 0);
-	while (fstat(ends[0], &status))
-		CHECK(open("/tmp", O_TMPFILE | O_RDWR, 0600) > 0);
-	say(ends[0], "for the file");
-	CHECK(fstat(ends[0], &status) == 0 && status.st_size == 12);
+	CHECK(syscall(SYS_close, ends[0]) == 0);
 	CHECK(syscall(SYS_recvfrom, ends[1], copy, 99, MSG_WAITALL, NULL, NULL) == 3);
+	write_to_next_file(ends[0]);
+}
+
+static void closed_inline(void)
+{
+#ifdef __x86_64__
+	long result = SYS_close;
+
+	__asm__ volatile("syscall" : "+a"(result) : "D"(ends[0]) : "rcx", "r11", "memory");
+#else
+	const long result = syscall(SYS_close, ends[0]);
+#endif
+	CHECK(result == 0);
+	write_to_next_file(ends[0]);
+	hear_end(ends[1]);
 }
 
 static void a_ring_by_syscall(void)
@@ -506,6 +526,7 @@ static const struct test_case CASES[] = {
 	CASE(on_standard_io),
 	CASE(spliced),
 	CASE(raw_calls),
+	CASE(closed_inline),
 	CASE(a_ring_by_syscall),
 	CASE(relayed_while_threads_wait),
 	CASE(relayed_amid_a_read),

@@ -147,6 +147,6 @@ EXPORT __attribute__((no_sanitize("address"))) long syscall(long number, ...)
 	}
 	result = pass_on(number, words);
 	if (unlikely(number == SYS_io_uring_setup || number == SYS_io_uring_enter) && result >= 0)
-		uring_note();
+		bypass_note();
 	return result;
 }

@@ -99,7 +99,7 @@ void stream_look_for_listener(struct stream *stream, int fd)
 	const struct view *view = process_view();
 	struct sdp_summary summary;
 
-	if (find(view, stream->identity, &summary) && summary.is_listener &&
+	if (find(view, stream->file.inode, &summary) && summary.is_listener &&
 	    !pthread_mutex_trylock(&stream->lock)) {
 		if (stream->carrier == CARRIER_UNDECIDED && !stream->hold.socket)
 			stream_take_over(stream, &view->fabric, &summary, fd);

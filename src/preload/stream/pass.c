@@ -93,7 +93,7 @@ void stream_review(struct stream *stream, int fd)
 	if (stream->carrier == CARRIER_UNDECIDED)
 		stream->exposed |= fd <= STDERR_FILENO;
 	else if (stream->carrier > CARRIER_TCP &&
-	         (uring_is_possible() || (fd <= STDERR_FILENO && is_connection(stream))))
+	         (bypass_is_possible() || (fd <= STDERR_FILENO && is_connection(stream))))
 		stream_relay(stream, fd);
 }
 
@@ -106,7 +106,7 @@ static void with_stream(int fd, void (*act)(struct stream *stream, int fd))
 	const int saved_errno = errno;
 
 	/* In a child of vfork the table is the parent's. */
-	if (stream->carrier != CARRIER_TCP && stream->identity == socket_identity(fd))
+	if (stream->carrier != CARRIER_TCP && stream->file.inode == socket_identity(fd))
 		act(stream, fd);
 	file_put(&stream->file);
 	errno = saved_errno;
@@ -157,7 +157,7 @@ static struct stream *stream_at(int fd)
 	const uint64_t identity = socket_identity(fd);
 	struct stream *stream = identity ? stream_hold(fd) : NULL;
 
-	if (stream && stream->identity == identity)
+	if (stream && stream->file.inode == identity)
 		return stream;
 	if (stream)
 		file_put(&stream->file);

@@ -6,6 +6,7 @@
 #include "fabric/folder.h"
 #include "preload/real.h"
 #include "preload/stream/epoll.h"
+#include "sdp/signals.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
@@ -38,7 +39,7 @@ static void prepare_fork(void)
 	const int saved_errno = errno;
 	bool asked = false;
 
-	pthread_mutex_lock(&registry);
+	registry_lock();
 	list_for_each(struct stream, stream, &streams, link) {
 		struct sdp_summary summary;
 
@@ -58,7 +59,7 @@ static void resume_parent(void)
 {
 	fd_release(child_token.fd);
 	child_token = (struct token){ -1, 0 };
-	pthread_mutex_unlock(&registry);
+	registry_unlock();
 }
 
 static void enter_child(void)
@@ -75,7 +76,7 @@ static void enter_child(void)
 		pthread_mutex_init(&stream->lock, NULL);
 	}
 	epolls_enter_child();
-	pthread_mutex_unlock(&registry);
+	registry_unlock();
 }
 
 static void follow_forks(void)
@@ -86,12 +87,14 @@ static void follow_forks(void)
 void registry_lock(void)
 {
 	pthread_once(&once, follow_forks);
+	signals_defer();
 	pthread_mutex_lock(&registry);
 }
 
 void registry_unlock(void)
 {
 	pthread_mutex_unlock(&registry);
+	signals_admit();
 }
 
 bool streams_exist(void)
@@ -110,7 +113,7 @@ struct stream *stream_find(uint64_t identity)
 
 	registry_lock();
 	list_for_each(struct stream, stream, &streams, link)
-		if (!found && stream->identity == identity && file_try_hold(&stream->file))
+		if (!found && stream->file.inode == identity && file_try_hold(&stream->file))
 			found = stream;
 	registry_unlock();
 	return found;
@@ -145,7 +148,7 @@ bool stream_take(struct stream *stream, struct stack *stack, struct sdp_hold hol
 	stream->hold = hold;
 	registry_unlock();
 	if (attach(stream, stack))
-		sdp_set_identity(stream->socket, stream->identity);
+		sdp_set_identity(stream->socket, stream->file.inode);
 	else
 		let_go(stream);
 	return stream->socket;
@@ -220,11 +223,12 @@ struct stream *stream_create(int fd, sa_family_t family, bool nonblocking)
 
 	if (!stream)
 		return NULL;
-	*stream = (struct stream){ .file = { .ops = &STREAM_OPS, .references = 1 },
-		                   .family = family,
-		                   .identity = socket_identity(fd),
-		                   .lock = PTHREAD_MUTEX_INITIALIZER,
-		                   .options = SDP_DEFAULT_OPTIONS };
+	*stream = (struct stream){
+		.file = { .ops = &STREAM_OPS, .inode = socket_identity(fd), .references = 1 },
+		.family = family,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.options = SDP_DEFAULT_OPTIONS
+	};
 	stream->options.nonblocking = nonblocking;
 	stream->options.zero_copy_threshold = policy_rules()->zero_copy_threshold;
 	list_init(&stream->interests);

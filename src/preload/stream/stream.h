@@ -47,7 +47,6 @@ struct stream {
 	sa_family_t family; /* AF_INET or AF_INET6 */
 	bool insists;       /* it was made with an SDP family */
 	bool wants_sigio;
-	uint64_t identity; /* the real socket's inode, which is the same in every process */
 	/* These two say who else may have the real socket, while it is undecided. */
 	_Atomic bool forked, exposed;
 
@@ -133,7 +132,8 @@ void stream_relay(struct stream *stream, int fd);
 /* The same if `fd` is a stream's. */
 void streams_relay(int fd);
 void streams_relay_all(void);
-/* Relays it if stdio or io_uring may use it. Call it when a stream gets a descriptor or a carrier.
+/* Relays it if stdio may use it, or bypass_is_possible. Call it when a stream gets a descriptor or
+ * a carrier.
  */
 void stream_review(struct stream *stream, int fd);
 void streams_review(int fd);
@@ -148,10 +148,11 @@ void streams_pass_over_exec(enum relay_verb verb);
 struct stack *streams_prepare_exec(void);
 void streams_resume(struct stack *stack);
 
-/* uring.c */
-/* Whether the process has an io_uring, or code that could make one without our seeing it. */
-bool uring_is_possible(void);
-void uring_note(void);
+/* bypass.c */
+/* Whether the process may wait for a socket or use it without our seeing that. */
+bool bypass_is_possible(void);
+/* It has made an io_uring. */
+void bypass_note(void);
 
 /* reach.c */
 /* After a TCP socket has begun to listen. */

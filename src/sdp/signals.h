@@ -1,0 +1,30 @@
+/* Keeping a signal's handler from running while its thread holds a socket's locks. */
+#pragma once
+
+#include "base/util.h"
+
+#include <stdatomic.h>
+
+extern _Thread_local struct deferral {
+	volatile unsigned depth;
+	volatile uint64_t blocked; /* a mask of signals, as the kernel has it */
+} deferral;
+
+/* For a handler. If true, it must block the signal and raise it again, and it is unblocked later.
+ */
+bool sdp_defer_signal(int number);
+void signals_unblock(void);
+
+/* These two nest. */
+static inline void signals_defer(void)
+{
+	deferral.depth++;
+	atomic_signal_fence(memory_order_seq_cst);
+}
+
+static inline void signals_admit(void)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	if (--deferral.depth == 0 && unlikely(deferral.blocked))
+		signals_unblock();
+}
