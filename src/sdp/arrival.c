@@ -4,9 +4,14 @@
 
 #include <signal.h>
 
-static void take_resize(struct sink *sink, uint32_t size)
+/* A program that has made SO_RCVBUF smaller counts on its peer being held up sooner. */
+static void take_resize(struct sdp_socket *socket, uint32_t size)
 {
-	sink->buffer_size = 1U << log2_ceil(MIN(MAX(size, BUFFER_MIN), BUFFER_MAX));
+	const uint32_t room = socket->shared->options.receive_buffer;
+	const uint32_t most = room < SDP_DEFAULT_OPTIONS.receive_buffer ? room / 8 : BUFFER_MAX;
+	struct sink *sink = &connection_of(socket)->sink;
+
+	sink->buffer_size = 1U << log2_ceil(MAX(MIN(size, most), BUFFER_MIN));
 	sink->resizing = true;
 }
 
@@ -67,7 +72,7 @@ static const char *dispatch(struct sdp_socket *socket, const struct sdp_message 
 		return message->recipient_sends ? source_hear(socket, message)
 		                                : sink_hear(socket, message, 0);
 	case SDP_CH_RCV_BUF:
-		take_resize(&connection->sink, message->size);
+		take_resize(socket, message->size);
 		return NULL;
 	case SDP_CH_RCV_BUF_ACK:
 		return take_resize_ack(connection, message->size);
@@ -129,6 +134,8 @@ static void take_message(struct sdp_socket *socket, unsigned index, uint32_t len
 		return;
 	}
 	buffer_keep(socket, index, header, length);
+	connection->sink.expects_more =
+		length < BUFFER_MAX && length >= BUFFER_MIN && !(length & (length - 1));
 	socket->input_edge = true;
 	if (unlikely(message.flags & SDP_OOB_PRESENT))
 		mark_urgent(socket, bytes[length - 1]);

@@ -3,6 +3,9 @@
 
 #include <poll.h>
 
+/* Longer than a sender takes between the messages of one write. */
+#define REST_PATIENCE (4 * USEC)
+
 static int receive_urgent(struct sdp_socket *socket, struct sdp_io *io)
 {
 	struct sink *sink = &connection_of(socket)->sink;
@@ -55,6 +58,16 @@ static bool copy_out(struct sdp_socket *socket, struct sdp_io *io)
 	return false;
 }
 
+static void await_rest_of_write(struct sdp_socket *socket, size_t room)
+{
+	struct sink *sink = &connection_of(socket)->sink;
+
+	for (const nsec_t until = clock_now() + REST_PATIENCE;
+	     sink->expects_more && sink->buffered < room && clock_now() < until; cpu_relax())
+		arrivals_take(socket);
+	sink->expects_more = false;
+}
+
 static int receive_more(struct sdp_socket *socket, struct sdp_io *io)
 {
 	struct socket_record *record = socket->shared;
@@ -63,6 +76,8 @@ static int receive_more(struct sdp_socket *socket, struct sdp_io *io)
 	const size_t enough =
 		io->flags & MSG_WAITALL ? wanted : MIN(wanted, record->options.low_water);
 
+	if (unlikely(connection->sink.expects_more))
+		await_rest_of_write(socket, wanted);
 	do {
 		if (unlikely(io->engaged) && !sink_settle(socket, io))
 			return -EINPROGRESS;

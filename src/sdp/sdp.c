@@ -64,9 +64,19 @@ int socket_post(struct sdp_socket *socket, struct ibv_send_wr *request)
 	const int result = qp_post_send(socket->qp, request, &bad);
 
 	reached.posting = false;
-	if (reached.record)
+	if (reached.record && unlikely(socket->splits_write) && !reached.solicited)
+		socket->unannounced = reached.record;
+	else if (reached.record)
 		announce_arrival(socket->sdp, reached.record, reached.solicited);
 	return result;
+}
+
+void socket_finish_write(struct sdp_socket *socket)
+{
+	if (socket->unannounced)
+		announce_arrival(socket->sdp, socket->unannounced, false);
+	socket->unannounced = NULL;
+	socket->splits_write = false;
 }
 
 /* A notice that names no socket is for the supervisor, and about any number. */

@@ -28,13 +28,19 @@ static void send_directly(struct sdp_socket *socket, struct sdp_io *io)
 	struct source *source = &connection_of(socket)->source;
 	const struct iovec piece = cursor_piece(&io->cursor);
 	const size_t room = source->buffer_size - SDP_BSDH_SIZE;
-	/* Equal parts, so that the last is not a scrap. */
-	size_t length = likely(io->cursor.left <= room)
-	                        ? io->cursor.left
-	                        : (io->cursor.left - 1) / ((io->cursor.left - 1) / room + 1) + 1;
+	size_t length = MIN(io->cursor.left, room);
 	const void *bytes = piece.iov_base;
 	uint8_t gathered[GATHER_MAX];
 
+	/*
+	 * Loopback TCP delivers a small write whole, and programs count on that. So where one is
+	 * split, it fills the peer's buffers, which tells the peer that more is coming. The largest
+	 * get equal parts, so that the last is not a scrap.
+	 */
+	if (unlikely(length < io->cursor.left) && source->buffer_size == BUFFER_MAX)
+		length = (io->cursor.left - 1) / ((io->cursor.left - 1) / room + 1) + 1;
+	else if (unlikely(length < io->cursor.left))
+		socket->splits_write = true;
 	if (piece.iov_len >= MIN(length, GATHER_MAX)) {
 		length = MIN(length, piece.iov_len);
 		cursor_advance(&io->cursor, length);
@@ -127,6 +133,8 @@ int sdp_send_step(struct sdp_socket *socket, struct sdp_io *io)
 	const uint32_t before = socket->shared->changes;
 	const bool waits = result == -EAGAIN && queued;
 
+	if (unlikely(socket->splits_write))
+		socket_finish_write(socket);
 	if (likely(socket_is_live(socket)))
 		source->accepted = source_end(source);
 	io->seen = socket_leave(socket);

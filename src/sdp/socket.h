@@ -99,6 +99,7 @@ struct sink {
 	uint64_t peek_length; /* what a waiting MSG_PEEK needs at once */
 	uint32_t buffer_size;
 	bool resizing;
+	bool expects_more; /* the latest message was as long as a buffer that has yet to grow */
 	uint8_t mode;
 	bool wants_pipe;
 	uint64_t urgent_at;
@@ -218,7 +219,9 @@ struct sdp_socket {
 	bool changed, input_edge, output_edge; /* since it was entered */
 	uint32_t engaged;                      /* calls that are in zero copy */
 	bool source_engaged, sink_engaged;
-	_Atomic uint32_t claimants; /* threads that are having it handed over */
+	_Atomic uint32_t claimants;        /* threads that are having it handed over */
+	bool splits_write;                 /* so the peer is woken only by socket_finish_write */
+	struct socket_record *unannounced; /* that peer */
 	struct qp *qp;
 	struct cq *cq;
 	nsec_t timer_due;
@@ -288,6 +291,7 @@ void socket_forget(struct sdp_socket *socket);
 void socket_notify(struct sdp *sdp, struct socket_record *record);
 /* Nor does this, for an entered socket. */
 int socket_post(struct sdp_socket *socket, struct ibv_send_wr *request);
+void socket_finish_write(struct sdp_socket *socket);
 
 /* socket.c */
 /* Has it handed over if need be. Fails only if it is relayed, or the fabric has ended. */

@@ -243,6 +243,49 @@ static void small_writes_add_up(void)
 	CHECK(read(ends[1], copy, LARGE) == 5000 && memcmp(copy, pattern, 5000) == 0);
 }
 
+/* Neither carrier promises it, so a few may be split. */
+static void small_writes_come_whole(void)
+{
+	const int listener = listen_on_loopback(AF_INET);
+	int split = 0;
+
+	IN_CHILD(child) {
+		for (int i = 0; i < 100; i++) {
+			const int fd = connect_to(AF_INET, address_of(listener));
+
+			hear(fd, "go");
+			CHECK(usleep(i % 2 * 200) == 0 && write(fd, pattern, 2000) == 2000 &&
+			      !close(fd));
+		}
+	}
+	for (int i = 0; i < 100; i++) {
+		const int fd = accept(listener, NULL, NULL);
+
+		say(fd, "go");
+		split += read(fd, copy, LARGE) != 2000;
+		while (read(fd, copy, LARGE) > 0)
+			continue;
+	}
+	reap(child);
+	CHECK(split < 10);
+}
+
+static void small_buffers_hold_the_sender_up(void)
+{
+	size_t sent = 0;
+
+	set_option(ends[0], SOL_SOCKET, SO_SNDBUF, 4096);
+	set_option(ends[1], SOL_SOCKET, SO_RCVBUF, 4096);
+	for (int i = 0; i < 50; i++) {
+		const ssize_t size = send(ends[0], pattern, 1 << 16, MSG_DONTWAIT);
+
+		sent += (size_t)MAX(size, 0);
+		if (events_of(ends[1], POLLIN, 10) && i < 20)
+			sent -= (size_t)read(ends[1], copy, LARGE);
+	}
+	CHECK(sent < 100000);
+}
+
 static void epoll_modes(void)
 {
 	const int epoll = epoll_create1(0);
@@ -649,6 +692,8 @@ static const struct test_case CASES[] = {
 	CASE(lingering),
 	CASE(both_write_first),
 	CASE(small_writes_add_up),
+	CASE(small_writes_come_whole),
+	CASE(small_buffers_hold_the_sender_up),
 	CASE(epoll_modes),
 	CASE(epoll_nested_and_mixed),
 	CASE(threads_wake_each_other),
