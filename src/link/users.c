@@ -175,7 +175,7 @@ static user_t identify(const struct users *users, const struct gid *peer, uint16
 static user_t sender_of(struct users *users, const struct gid *peer, uint16_t port)
 {
 	struct sender *known = &users->senders[mix64(gid_guid(peer) + port) % KNOWN_SENDERS];
-	const nsec_t now = member_now(users->member);
+	const nsec_t now = clock_read(CLOCK_MONOTONIC_COARSE); /* cheaper, for every packet */
 
 	if (likely(now < known->known_until && known->port == port &&
 	           gid_equal(&known->address, peer)))
