@@ -1,61 +1,20 @@
 #include "hca/peer_mapping.h"
 
+#include "base/maps.h"
 #include "base/sys.h"
 
 #include <dirent.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <sys/sysmacros.h>
 
-/* A line of /proc/PID/maps. */
-struct area {
-	uintptr_t start, end;
-	uint64_t offset, inode;
-	unsigned major, minor;
-	char rights[5];
-	char path[PATH_MAX];
-};
-
-static bool parse_area(const char *line, struct area *area)
-{
-	area->path[0] = '\0';
-	/* The kernel wrote these numbers. NOLINTNEXTLINE(cert-err34-c) */
-	return sscanf(line,
-	              "%" SCNxPTR "-%" SCNxPTR " %4s %" SCNx64 " %x:%x %" SCNu64 " %4095[^\n]",
-	              &area->start, &area->end, area->rights, &area->offset, &area->major,
-	              &area->minor, &area->inode, area->path) >= 7;
-}
-
-static bool find_area(int process, uintptr_t address, struct area *area)
-{
-	const int fd = sys_open(process, "maps", O_RDONLY);
-	FILE *maps = fd < 0 ? NULL : fdopen(fd, "r");
-	char *line = NULL;
-	size_t room = 0;
-	bool found = false;
-
-	if (!maps) {
-		sys_close(fd);
-		return false;
-	}
-	while (!found && getline(&line, &room, maps) > 0)
-		found = parse_area(line, area) && address < area->end;
-	free(line);
-	fclose(maps);
-	return found && address >= area->start;
-}
-
-static bool backs(const struct stat *file, const struct area *area)
+static bool backs(const struct stat *file, const struct mapping *area)
 {
 	return S_ISREG(file->st_mode) && file->st_ino == area->inode &&
-	       file->st_dev == makedev(area->major, area->minor);
+	       file->st_dev == area->device;
 }
 
-static int open_if_backing(int folder, const char *name, const struct area *area, int flags)
+static int open_if_backing(int folder, const char *name, const struct mapping *area, int flags)
 {
 	struct stat file = { 0 };
 
@@ -71,7 +30,7 @@ static int open_if_backing(int folder, const char *name, const struct area *area
 }
 
 /* A memfd or an unlinked file has no name, but its owner may have kept it open. */
-static int open_among_descriptors(int process, const struct area *area, int flags)
+static int open_among_descriptors(int process, const struct mapping *area, int flags)
 {
 	const int folder = sys_open(process, "fd", O_RDONLY | O_DIRECTORY);
 	_Alignas(struct dirent64) char entries[2048] = { 0 };
@@ -89,7 +48,7 @@ static int open_among_descriptors(int process, const struct area *area, int flag
 	return fd;
 }
 
-static int open_backing(int process, const struct area *area, int flags)
+static int open_backing(int process, const struct mapping *area, int flags)
 {
 	char name[64];
 
@@ -104,9 +63,9 @@ static int open_backing(int process, const struct area *area, int flags)
 static uint8_t *share(int process, const struct iovec *range, bool writable, struct iovec *mapping)
 {
 	const uintptr_t address = (uintptr_t)range->iov_base;
-	struct area area;
+	struct mapping area;
 
-	if (!find_area(process, address, &area) || area.rights[3] != 's' ||
+	if (!mapping_find(process, "maps", address, &area) || !area.shared ||
 	    range->iov_len > area.end - address)
 		return NULL;
 	const int fd = open_backing(process, &area, writable ? O_RDWR : O_RDONLY);
@@ -129,15 +88,12 @@ uint8_t *peer_mapping_share(int32_t pid, const struct iovec *range, bool writabl
 {
 	const int saved_errno = errno;
 	char path[32];
-	int cancellable;
 
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellable);
 	snprintf(path, sizeof(path), "/proc/%d", pid);
 	const int process = sys_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
 	uint8_t *start = share(process, range, writable, mapping);
 
 	sys_close(process);
-	pthread_setcancelstate(cancellable, NULL);
 	errno = saved_errno;
 	return start;
 }

@@ -1,0 +1,17 @@
+/* Reading /proc/PID/maps without malloc, since an allocator may be the caller. */
+#pragma once
+
+#include "base/util.h"
+
+#include <sys/types.h>
+
+struct mapping {
+	uintptr_t start, end;
+	uint64_t offset, inode;
+	dev_t device;
+	bool shared;
+	char path[512]; /* a longer one is cut */
+};
+
+/* The mapping that holds `address`, by the maps file `name` in `folder`. */
+bool mapping_find(int folder, const char *name, uintptr_t address, struct mapping *mapping);
