@@ -12,6 +12,8 @@ struct lock {
 	_Atomic bool held;
 };
 
+/* What a waiter does before its next try. */
+void lock_pause(uint64_t tries);
 void lock_contend(struct lock *lock);
 
 static inline void lock_acquire(struct lock *lock)

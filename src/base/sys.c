@@ -9,7 +9,7 @@ enum {
 	KEPT_LIMIT = 1 << 20, /* Linux's default ceiling on descriptor numbers */
 };
 
-/* Descriptors belong to the process, so this is the one global below the preload. */
+/* Descriptors belong to the process, so this is global. */
 static _Atomic uint64_t kept[KEPT_LIMIT / 64];
 static _Atomic int highest_kept;
 

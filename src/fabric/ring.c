@@ -32,6 +32,11 @@ static uint32_t mark_of(handle_t writer)
 	return writer & UINT32_MAX >> RING_PHASE_BITS;
 }
 
+bool ring_was_written_by(uint64_t state, handle_t writer)
+{
+	return writer_of(state) == mark_of(writer);
+}
+
 static bool writer_lives(const struct fabric *fabric, uint64_t state)
 {
 	const struct member_record *writer =

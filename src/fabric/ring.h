@@ -79,6 +79,8 @@ static inline bool ring_within(struct ring *ring, uint32_t position, uint32_t di
 	return (int32_t)(position - head) < (int32_t)distance;
 }
 
+bool ring_was_written_by(uint64_t state, handle_t writer);
+
 /* False if the ring is full. */
 bool ring_claim(const struct fabric *fabric, struct ring *ring, handle_t writer,
                 struct ring_claim *claim);

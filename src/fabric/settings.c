@@ -78,7 +78,7 @@ static const struct definition DEFINITIONS[SETTING_COUNT] = {
 	[SETTING_CM_LID]           = WISH("cm.lid", VALUE_LID, "a LID of one of the host's ports", 0),
 	[SETTING_MEMLOCK]          = { "memlock", VALUE_SIZE, UINT64_MAX, { { "unlimited", UINT64_MAX } },
 	                               "a size, such as 65536 or 64K, or unlimited", 0 },
-	[SETTING_PEER_DEATH]       = { "peer.death", VALUE_WORD, PEER_DEATH_ERROR,
+	[SETTING_PEER_DEATH]       = { "peer.death", VALUE_WORD, PEER_DEATH_SILENT,
 	                               { { "error", PEER_DEATH_ERROR }, { "silent", PEER_DEATH_SILENT } },
 	                               "error or silent", 0 },
 	[SETTING_ROCE_OFFLOAD]     = SWITCH("roce.offload", 1),

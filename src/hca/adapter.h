@@ -12,6 +12,7 @@ struct hca {
 	struct index qp_index;
 	pthread_key_t visit_key;
 	struct views *views;
+	struct pin_table *pins;
 	bool cross_memory;
 	struct completion_hook *completion_hook;
 
@@ -36,7 +37,7 @@ struct hca {
 
 	/* The rest is under the member's lock. */
 	struct list windows, xrc_srqs;
-	struct list qps, cqs, watches, gsi_agents, remains;
+	struct list qps, cqs, channels, watches, gsi_agents, remains;
 	struct timer burial;
 	struct port_view *port_views;
 	struct route gsi_route;
@@ -52,9 +53,13 @@ struct hca {
 /* What the sender of a packet cannot do itself, it tells the object's owner. */
 enum notice_kind {
 	NOTICE_EVENT,
-	NOTICE_QP_FAILED, /* with an event, or with NO_EVENT */
+	NOTICE_QP_FAILED,
 	NOTICE_PEER_KILLED,
-	NOTICE_SRQ_LOW, /* with the setting of its limit, in place of an event */
+	NOTICE_OVERRUN,
+	NOTICE_PAYLOAD_WAITS,
+	NOTICE_CHANNEL_FULL,
+	NOTICE_SENDER_DIED, /* for a member, with the dead one's handle */
+	NOTICE_SRQ_LOW,     /* with the setting of its limit, in place of an event */
 };
 
 enum {
@@ -70,6 +75,9 @@ struct notice {
 
 void notice_send(struct hca *hca, enum pool_id pool, const struct record *object,
                  enum notice_kind kind, int event);
+void notice_post(struct hca *hca, handle_t member, struct notice notice);
+/* recover.c. Under the member's lock. */
+void hca_recover(struct hca *hca, handle_t dead);
 
 static inline void event_raise(struct event_sink *sink, enum ibv_event_type event)
 {

@@ -1,23 +1,32 @@
 /*
- * Completion channels. Each event is a token in a FIFO, naming the CQ and the arming that it
- * answers, so that the reader can tell a token that is stale or was written twice.
+ * Completion channels. Each event is a token in a FIFO, naming its CQ. The reader counts a CQ's
+ * events against its armings, and so can tell a token that is stale or was written twice. An event
+ * that finds the FIFO full is counted in its CQ, and the owner writes it later.
  */
 #include "base/sys.h"
 #include "fabric/bell.h"
 #include "hca/cq.h"
 #include "hca/resident.h"
 
+#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 /* Yields to wait for another writer's token before we take that writer to be stopped. */
 enum {
 	FIRING_PATIENCE = 200
 };
 
+enum {
+	TOKEN_OF_END = 0,  /* no handle is zero */
+	REFILL_BELOW = 64, /* tokens left, so that the descriptor stays readable */
+};
+
 struct channel_record {
 	struct record record;
 	_Atomic uint32_t tokens_written;
+	_Atomic bool overflowed; /* some CQ may have unwritten events */
 };
 
 struct channel {
@@ -27,6 +36,9 @@ struct channel {
 	handle_t handle;
 	int fd;
 	_Atomic uint32_t tokens_read;
+	/* Under the member's lock */
+	bool owes_end;
+	struct list link;
 };
 
 static bool has_token(struct condition *condition)
@@ -52,6 +64,7 @@ int channel_create(struct hca *hca, struct channel **result, int *fd)
 		return -ENOMEM;
 	}
 	record->tokens_written = 0;
+	record->overflowed = false;
 	*channel = (struct channel){
 		.has_token = { has_token },
 		.hca = hca,
@@ -59,6 +72,9 @@ int channel_create(struct hca *hca, struct channel **result, int *fd)
 		.handle = record_handle(&record->record),
 		.fd = bell_open(hca->fabric, POOL_CHANNEL, record_handle(&record->record), 0),
 	};
+	member_lock(hca->member);
+	list_append(&hca->channels, &channel->link);
+	member_unlock(hca->member);
 	*fd = channel->fd;
 	if (*fd < 0) {
 		channel_destroy(channel);
@@ -70,6 +86,9 @@ int channel_create(struct hca *hca, struct channel **result, int *fd)
 
 void channel_destroy(struct channel *channel)
 {
+	member_lock(channel->hca->member);
+	list_remove(&channel->link);
+	member_unlock(channel->hca->member);
 	if (!channel->hca->member->forsaken)
 		pool_release(channel->hca->fabric, POOL_CHANNEL, &channel->shared->record);
 	free(channel);
@@ -80,20 +99,78 @@ handle_t channel_handle(const struct channel *channel)
 	return channel->handle;
 }
 
-static void write_token(struct hca *hca, const struct cq_record *cq, uint32_t arming)
+static bool write_own_token(struct channel *channel, uint64_t token)
+{
+	struct member *member = channel->hca->member;
+	struct pollfd room = { .fd = channel->fd, .events = POLLOUT };
+	/* When the fabric has ended, the FIFO has no name. The program's descriptor may block. */
+	const bool written =
+		member->defunct ? sys(ppoll, &room, 1, &(struct timespec){ 0 }, NULL, 0L) > 0 &&
+					  sys(write, channel->fd, &token, sizeof(token)) > 0
+				: bell_ring(member->bells, POOL_CHANNEL, channel->handle, token);
+
+	channel->shared->tokens_written += written;
+	return written;
+}
+
+static void add_event(struct hca *hca, struct cq_record *cq)
 {
 	struct channel_record *channel = pool_find(hca->fabric, POOL_CHANNEL, cq->channel);
-	const uint64_t token = (uint64_t)record_handle(&cq->record) << 32 | arming;
-	const bool ours = record_owner(&cq->record) == hca->member->handle;
 
 	if (!channel)
 		return;
-	/* When the fabric has ended, the FIFO has no name any more. */
-	if (hca->member->defunct && ours && cq->cookie)
-		sys(write, cq->cookie->channel->fd, &token, sizeof(token));
-	else if (!bell_ring(hca->member->bells, POOL_CHANNEL, cq->channel, token))
+	if (likely(!channel->overflowed && !hca->member->defunct &&
+	           bell_ring(hca->member->bells, POOL_CHANNEL, cq->channel,
+	                     record_handle(&cq->record)))) {
+		channel->tokens_written++;
 		return;
-	channel->tokens_written++;
+	}
+	cq->unwritten++;
+	/* The reader may have emptied the FIFO before it could see the flag. */
+	if (!atomic_exchange(&channel->overflowed, true))
+		notice_send(hca, POOL_CHANNEL, &channel->record, NOTICE_CHANNEL_FULL, NO_EVENT);
+}
+
+void channel_refill(struct channel *channel)
+{
+	struct list *cqs = &channel->hca->cqs;
+
+	channel->shared->overflowed = false;
+	list_for_each(struct cq, cq, cqs, link) {
+		for (; cq->channel == channel && cq->shared->unwritten; cq->shared->unwritten--) {
+			if (!write_own_token(channel, record_handle(&cq->shared->record))) {
+				channel->shared->overflowed = true;
+				return;
+			}
+		}
+	}
+	if (channel->owes_end && write_own_token(channel, TOKEN_OF_END))
+		channel->owes_end = false;
+}
+
+void channels_refill(struct hca *hca)
+{
+	list_for_each(struct channel, channel, &hca->channels, link)
+		if (channel->shared->overflowed || channel->owes_end)
+			channel_refill(channel);
+}
+
+void channels_end(struct hca *hca)
+{
+	list_for_each(struct channel, channel, &hca->channels, link)
+		channel->owes_end = true;
+	channels_refill(hca);
+}
+
+static void refill_if_low(struct channel *channel, int fd)
+{
+	int bytes = 0;
+
+	if (likely(!channel->shared->overflowed && !channel->owes_end))
+		return;
+	sys(ioctl, fd, FIONREAD, &bytes);
+	if ((size_t)bytes < REFILL_BELOW * sizeof(uint64_t))
+		channel_refill(channel);
 }
 
 NEVER_INLINE void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited)
@@ -121,17 +198,25 @@ NEVER_INLINE void channel_fire(struct hca *hca, struct cq_record *cq, bool solic
 			break;
 	}
 	arm |= FIRING;
-	write_token(hca, cq, arm >> ARMING_BITS);
+	add_event(hca, cq);
 	atomic_compare_exchange_strong(&cq->arm, &arm, arm & ~(uint32_t)FIRING);
+}
+
+/* Whether fewer events have been taken than the CQ has fired, with that state of its arming. */
+static bool owes_event(const struct cq *cq, uint32_t arm)
+{
+	const bool waits = (arm & FIRING) == ARMED_FOR_ANY || (arm & FIRING) == ARMED_FOR_SOLICITED;
+
+	return (int32_t)(((arm >> ARMING_BITS) - waits - cq->events_taken) << ARMING_BITS) > 0;
 }
 
 static struct cq *cq_of_token(const struct channel *channel, uint64_t token)
 {
 	const struct hca *hca = channel->hca;
-	const struct cq_record *record = pool_find(hca->fabric, POOL_CQ, (handle_t)(token >> 32));
+	const struct cq_record *record = pool_find(hca->fabric, POOL_CQ, (handle_t)token);
 
 	if (!record || record_owner(&record->record) != hca->member->handle || !record->cookie ||
-	    record->cookie->channel != channel || record->cookie->last_event == (uint32_t)token)
+	    record->cookie->channel != channel || !owes_event(record->cookie, record->arm))
 		return NULL;
 	return record->cookie;
 }
@@ -145,13 +230,10 @@ static COLD struct cq *fire_early(const struct channel *channel)
 	list_for_each(struct cq, cq, &channel->hca->cqs, link) {
 		uint32_t arm = cq->shared->arm;
 
-		while (cq->channel == channel && arm & FIRING &&
-		       arm >> ARMING_BITS != cq->last_event)
+		while (cq->channel == channel && arm & FIRING && owes_event(cq, arm | FIRING))
 			if (atomic_compare_exchange_strong(&cq->shared->arm, &arm,
-			                                   arm & ~(uint32_t)FIRING)) {
-				cq->last_event = arm >> ARMING_BITS;
+			                                   arm & ~(uint32_t)FIRING))
 				return cq;
-			}
 	}
 	return NULL;
 }
@@ -160,10 +242,10 @@ int channel_take(struct channel *channel, int fd, void (*taken)(struct event_sin
                  struct event_sink **sink)
 {
 	struct member *member = channel->hca->member;
-	struct cq *cq = NULL;
 
-	while (!cq) {
+	for (;;) {
 		uint64_t token = 0;
+		struct cq *cq = NULL;
 
 		if (member->forsaken)
 			return -EIO;
@@ -175,37 +257,47 @@ int channel_take(struct channel *channel, int fd, void (*taken)(struct event_sin
 			return size < 0 ? (int)size : -EIO;
 		channel->tokens_read++;
 		member_lock(member);
-		cq = cq_of_token(channel, token);
-		if (cq)
-			cq->last_event = (uint32_t)token;
+		if (unlikely(token == TOKEN_OF_END))
+			channel->owes_end = true; /* for the next reader */
 		else
-			cq = fire_early(channel);
+			cq = cq_of_token(channel, token) ?: fire_early(channel);
 		if (cq) {
+			cq->events_taken++;
 			*sink = cq->sink;
 			if (taken)
 				taken(cq->sink);
 		}
+		refill_if_low(channel, fd);
 		member_unlock(member);
+		if (cq || token == TOKEN_OF_END)
+			return cq ? 0 : -EIO;
 	}
-	return 0;
 }
 
-/* So that the descriptor is not left readable for a CQ that is gone. Under the member's lock. */
-void channel_purge(struct channel *channel)
+void channel_forget(struct cq *cq, uint32_t last_arm)
 {
 	enum {
 		PIPE_TOKENS = 65536 / sizeof(uint64_t)
 	};
-	struct bells *bells = channel->hca->member->bells;
-	uint64_t *tokens = malloc(PIPE_TOKENS * sizeof(*tokens));
-	const size_t count =
-		tokens && !channel->hca->member->defunct
-			? bell_take(bells, POOL_CHANNEL, channel->handle, tokens, PIPE_TOKENS)
-			: 0;
+	struct channel *channel = cq->channel;
+	struct member *member = cq->hca->member;
+	uint64_t *tokens = owes_event(cq, last_arm) && !member->defunct
+	                           ? malloc(PIPE_TOKENS * sizeof(*tokens))
+	                           : NULL;
 
-	for (size_t i = 0; i < count; i++)
-		if (!cq_of_token(channel, tokens[i]) ||
-		    !bell_ring(bells, POOL_CHANNEL, channel->handle, tokens[i]))
-			channel->tokens_read++;
+	if (!tokens)
+		return;
+	const size_t count =
+		bell_take(member->bells, POOL_CHANNEL, channel->handle, tokens, PIPE_TOKENS);
+
+	for (size_t i = 0; i < count; i++) {
+		struct cq *other = cq_of_token(channel, tokens[i]);
+
+		if (other)
+			add_event(cq->hca, other->shared);
+	}
+	channel->tokens_read += (uint32_t)count;
 	free(tokens);
+	if (channel->shared->overflowed)
+		channel_refill(channel);
 }

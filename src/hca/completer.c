@@ -27,8 +27,7 @@ COLD void requester_explain_keys(struct qp *qp, const struct send_request *reque
 
 COLD void requester_explain_pages(struct qp *qp, const struct send_request *request)
 {
-	explain(&qp->why, "Map the memory, with the rights that the request needs.",
-	        "posted %s, but its on-demand region has no usable page there",
+	explain(&qp->why, MISSING_PAGE_CURE, "posted %s, but its region has no usable page there",
 	        name_request(request->opcode));
 }
 
@@ -234,12 +233,11 @@ static bool store_response(struct delivery *delivery, struct qp *qp,
 		requester->failure = IBV_WC_LOC_PROT_ERR;
 		return false;
 	}
-	const struct payload to = extents_payload(&extents);
-	const enum copy_result result = payload_move(&to, data, false);
+	const enum copy_result result = extents_store(qp->hca, &extents, data, false);
 
 	if (unlikely(result == COPY_FAULT)) {
-		explain(&qp->why, "Deregister a region before unmapping or protecting its memory.",
-		        "read from or into a registered range that is no longer mapped");
+		explain(&qp->why, MISSING_PAGE_CURE,
+		        "read from or into a registered range that has no usable page");
 		requester->failure = IBV_WC_REM_OP_ERR;
 	} else if (unlikely(result == COPY_AGAIN || result == COPY_REFUSED)) {
 		delivery->verdict = VERDICT_AGAIN;

@@ -47,6 +47,7 @@ static inline bool request_resolve(struct qp *qp, const struct send_request *req
 		request_traits(request) & (OP_READ | OP_ATOMIC) ? IBV_ACCESS_LOCAL_WRITE : 0;
 
 	if (request->flags & IBV_SEND_INLINE) {
+		extents->access = 0;
 		extents->count = length > 0;
 		extents->length = length;
 		extents->parts[0] = (struct iovec){ (uint8_t *)request->list + offset, length };

@@ -18,8 +18,9 @@ static bool shares_pids(const struct remote_memory *remote)
 
 bool remote_is_reachable(const struct remote_memory *remote)
 {
-	return remote->mapped || (remote->hca->cross_memory && shares_pids(remote) &&
-	                          *seal_of(remote) != record_handle(&remote->member->record));
+	return remote->mapped ||
+	       (!remote->indirect && remote->hca->cross_memory && shares_pids(remote) &&
+	        *seal_of(remote) != record_handle(&remote->member->record));
 }
 
 static uint8_t *our_mapping(const struct remote_memory *remote, const struct region_record *region)
@@ -33,7 +34,11 @@ static uint8_t *our_mapping(const struct remote_memory *remote, const struct reg
 struct payload remote_payload(struct remote_memory *remote, struct extents *extents)
 {
 	struct payload payload = extents_payload(extents);
-	uint8_t *mapping = extents->count == 1 ? our_mapping(remote, extents->regions[0]) : NULL;
+
+	remote->indirect = extents_are_indirect(extents);
+	uint8_t *mapping = extents->count == 1 && !remote->indirect
+	                           ? our_mapping(remote, extents->regions[0])
+	                           : NULL;
 
 	remote->mapped = mapping || !extents->count;
 	if (mapping)
@@ -234,4 +239,15 @@ enum copy_result payload_move(const struct payload *to, const struct payload *fr
 		return COPY_REFUSED;
 	return to->remote ? copy_across(from, to, true, in_order)
 	                  : copy_across(to, from, false, false);
+}
+
+enum copy_result extents_store_indirect(struct hca *hca, const struct extents *to,
+                                        const struct payload *from)
+{
+	uint8_t bytes[INDIRECT_MAX];
+
+	if (from->remote || from->length > sizeof(bytes))
+		return COPY_REFUSED;
+	payload_copy(from, bytes, from->length);
+	return extents_copy_indirect(hca, to, bytes, true) ? COPY_DONE : COPY_FAULT;
 }

@@ -9,14 +9,15 @@ struct remote_memory {
 	struct hca *hca;
 	struct visit *visit;
 	const struct member_record *member;
-	bool mapped; /* its parts are our addresses for memory that we map too */
+	bool mapped;   /* its parts are our addresses for memory that we map too */
+	bool indirect; /* only its owner knows where the pages are */
 };
 
 enum copy_result {
 	COPY_DONE,
 	COPY_AGAIN,   /* the visit was cancelled: start over, checks and all */
-	COPY_REFUSED, /* only the memory's owner can do it */
-	COPY_FAULT,   /* registered memory has been unmapped or protected */
+	COPY_REFUSED, /* only the memory's owner can do it, a packet at a time */
+	COPY_FAULT,   /* a page is missing */
 	COPY_GONE,    /* its owner has died */
 };
 
@@ -29,3 +30,16 @@ bool remote_is_reachable(const struct remote_memory *remote);
  * end, so with `in_order` the last aligned word is stored after all the others, and in one piece.
  */
 enum copy_result payload_move(const struct payload *to, const struct payload *from, bool in_order);
+
+COLD enum copy_result extents_store_indirect(struct hca *hca, const struct extents *to,
+                                             const struct payload *from);
+
+/* The same, into our own memory. */
+static inline enum copy_result extents_store(struct hca *hca, const struct extents *to,
+                                             const struct payload *from, bool in_order)
+{
+	const struct payload target = extents_payload(to);
+
+	return extents_are_indirect(to) ? extents_store_indirect(hca, to, from)
+	                                : payload_move(&target, from, in_order);
+}

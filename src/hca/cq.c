@@ -24,7 +24,8 @@ static bool make_record(struct cq *cq, uint32_t slots)
 	}
 	record->cookie = cq;
 	record->channel = cq->channel ? channel_handle(cq->channel) : 0;
-	record->overrun = record->resizing = record->ignores_overrun = false;
+	record->overrun = record->resizing = record->ignores_overrun = record->streaming = false;
+	record->reader = record->unwritten = 0;
 	record->stamps = 0;
 	record->arm = UNARMED;
 	record->hook_context = 0;
@@ -87,12 +88,12 @@ nsec_t cq_last_stamp(struct cq *cq)
 {
 	const struct cq_record *record = cq->shared;
 
-	lock_acquire(&cq->lock);
+	cq_lock(cq);
 	/* The slot behind the head is the one that the ring keeps empty. */
 	const nsec_t stamp =
 		record->stamps ? *cq_stamp(cq->hca->fabric, record, record->ring.head - 1) : 0;
 
-	lock_release(&cq->lock);
+	cq_unlock(cq);
 	return stamp;
 }
 
@@ -111,14 +112,11 @@ static void withdraw(struct cq *cq)
 
 	cq_list_blocks(record, &remains);
 	record->cookie = NULL;
-	/* Events have been fired, but not taken, if the latest arming to fire is not the last seen.
-	 */
 	const uint32_t arm = atomic_exchange(&record->arm, UNARMED);
-	const bool waiting =
-		(arm & FIRING) == ARMED_FOR_ANY || (arm & FIRING) == ARMED_FOR_SOLICITED;
 
-	if (cq->channel && (arm >> ARMING_BITS) - waiting != cq->last_event)
-		channel_purge(cq->channel);
+	if (cq->channel)
+		channel_forget(cq, arm);
+	member_cancel_timer(cq->hca->member, &cq->stream.timer);
 	remains_bury(cq->hca, &remains);
 }
 

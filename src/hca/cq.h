@@ -3,7 +3,8 @@
  *
  * A system call costs more than copying a small Send twice, so its payload waits with its
  * completion, in the entry or in a cell of a stage, and lands in the receive buffer when the entry
- * is polled. Whatever else would touch those bytes must make it land first.
+ * is polled. Whatever else would touch those bytes must make it land first. One of more than
+ * CQ_LAZY_MAX bytes must also land without a poll, and before its QP's next Write.
  */
 #pragma once
 
@@ -13,6 +14,7 @@
 
 enum {
 	CQ_INLINE = 16,
+	CQ_LAZY_MAX = 64, /* ConnectX too delivers up to this much with the completion */
 	CQ_STAGES = 2,
 	CQ_XRC_MEMORY = 4096,
 	CQ_STAGED_MAX = MTU_MAX + CACHE_LINE,
@@ -23,6 +25,8 @@ enum carriage {
 	CARRIES_INLINE,
 	CARRIES_IN_STAGE,                            /* plus the stage */
 	WANTED_STAGE = CARRIES_IN_STAGE + CQ_STAGES, /* plus the stage that the owner should make */
+	WANTED_SMALL_STAGE =
+		WANTED_STAGE + CQ_STAGES, /* the first, for CQ_LAZY_MAX bytes at most */
 };
 
 /* In `flags`. Its QP may be another member's, and is named by its number in `qp_index`. */
@@ -73,13 +77,27 @@ struct cq_record {
 	struct cq *cookie;
 	handle_t channel;
 	_Atomic bool overrun, resizing;
+	_Atomic bool streaming; /* the owner's timer is running, so larger payloads may wait */
 	bool ignores_overrun;
-	_Atomic uint32_t arm;  /* how often it has been armed, then enum arming */
-	offset_t hook_context; /* see cq_hook */
+	_Atomic uint32_t arm;       /* how often it has been armed, then enum arming */
+	_Atomic uint32_t unwritten; /* events that found no room in the channel */
+	offset_t hook_context;      /* see cq_hook */
 	_Atomic offset_t stages[CQ_STAGES];
 	_Atomic uint64_t landing_low, landing_high; /* encloses every landing so far */
 	offset_t stamps;                            /* a time for each slot, if it keeps them */
+	/* The reader's lock. A sender takes it to land payloads; cq_land.c has the fields. */
+	CACHE_ALIGNED _Atomic uint64_t reader;
 	struct ring ring;
+};
+
+#define CQ_HELD_BY_OWNER (UINT64_C(1) << 32) /* no handle is this small */
+
+struct cq_stream {
+	struct timer timer;
+	uint32_t head;   /* when the timer was set */
+	uint32_t wishes; /* these two under the reader's lock */
+	nsec_t since;
+	_Atomic uint8_t backoff;
 };
 
 struct cq {
@@ -87,12 +105,13 @@ struct cq {
 	struct cq_record *shared;
 	struct channel *channel;
 	struct event_sink *sink;
-	struct lock lock; /* the reader's */
+	struct cq_stream stream;
 	_Atomic uint32_t empty_polls;
 	struct moderation moderation;
 	uint64_t *xrc_latest; /* by QP number, modulo CQ_XRC_MEMORY; NULL until it is needed */
 	/* Under the member's lock */
-	uint32_t users, last_event;
+	uint32_t users, events_taken;
+	bool told_of_overrun;
 	struct list link;
 };
 
@@ -128,6 +147,22 @@ static inline nsec_t *cq_stamp(const struct fabric *fabric, const struct cq_reco
 	return (nsec_t *)segment_at(&fabric->segment, cq->stamps) + (position & cq->ring.mask);
 }
 
+void cq_lock_slowly(struct cq *cq);
+
+static inline void cq_lock(struct cq *cq)
+{
+	uint64_t unheld = 0;
+
+	if (unlikely(!atomic_compare_exchange_strong(&cq->shared->reader, &unheld,
+	                                             CQ_HELD_BY_OWNER)))
+		cq_lock_slowly(cq);
+}
+
+static inline void cq_unlock(struct cq *cq)
+{
+	atomic_store_explicit(&cq->shared->reader, 0, memory_order_release);
+}
+
 /* cq.c */
 struct remains;
 void cq_list_blocks(const struct cq_record *cq, struct remains *remains);
@@ -142,11 +177,29 @@ bool cq_push_carrying(struct hca *hca, struct cq_record *cq, struct completion *
                       const struct payload *payload, const struct extents *to, bool solicited);
 /* Stages are made by the owner, when it polls an entry that could have used one. */
 void cq_wish_for_stage(const struct cq_record *cq, struct completion *entry, uint32_t length);
-bool cq_has_landing_in(const struct fabric *fabric, const struct cq_record *cq,
-                       const struct iovec *range);
+
+/* cq_land.c */
+struct remote_memory;
+struct visit;
+
+/* Those for a range of the owner's addresses; or, with a QP, its larger ones. */
+struct landing_filter {
+	uint64_t low, high;
+	const struct qp_record *qp;
+};
+
+bool cq_has_landing(const struct fabric *fabric, const struct cq_record *cq,
+                    const struct landing_filter *filter);
+/* For an entry that is being polled. The caller ends `*visit`, which starts as NULL. */
+void cq_land(struct cq *cq, struct completion *entry, struct visit **visit);
+/* True if there was any. */
+bool cq_land_all(struct cq *cq);
+/* The same by a sender. False if some are left, which only the owner can land. */
+bool cq_land_for_owner(struct cq_record *cq, struct remote_memory owner);
 
 /* cq_poll.c: the owner's side */
-void cq_land_all(struct cq *cq);
+bool completion_is_live(const struct fabric *fabric, const struct cq_record *cq,
+                        const struct completion *entry);
 /*
  * From now on, of what a datagram QP's earlier responders write, only what is here already counts.
  * True if that completes the receive with this sequence.
@@ -158,4 +211,14 @@ void cq_purge(struct cq *cq);
 /* channel.c */
 handle_t channel_handle(const struct channel *channel);
 void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited);
-void channel_purge(struct channel *channel);
+/* The rest want the member's lock. */
+/* So that the descriptor is not left readable for a CQ that is being destroyed. */
+void channel_forget(struct cq *cq, uint32_t last_arm);
+/* Writes the events that had found no room. */
+void channel_refill(struct channel *channel);
+void channels_refill(struct hca *hca);
+/* When the fabric is lost: once its events have been read, each channel fails with EIO. */
+void channels_end(struct hca *hca);
+
+/* hca.c */
+void cq_hear_of_overrun(struct cq *cq);

@@ -1,4 +1,3 @@
-#include "fabric/block.h"
 #include "fabric/source.h"
 #include "hca/cq.h"
 #include "hca/qp.h"
@@ -14,39 +13,6 @@ enum {
 	POLLS_BEFORE_YIELD = 1024
 };
 
-static COLD void make_stage(struct cq *cq, unsigned stage)
-{
-	const struct stage_shape shape = stage_shape(cq->shared, stage);
-
-	if (!cq->shared->stages[stage])
-		cq->shared->stages[stage] =
-			block_allocate(cq->hca->fabric, (uint64_t)shape.cells * shape.cell_size,
-		                       cq->hca->member->handle);
-}
-
-static void land(struct cq *cq, struct completion *entry)
-{
-	const struct fabric *fabric = cq->hca->fabric;
-	uint8_t *to = (uint8_t *)(uintptr_t)entry->landing;
-
-	if (unlikely(entry->carriage >= WANTED_STAGE)) {
-		make_stage(cq, entry->carriage - WANTED_STAGE);
-		return;
-	}
-	const struct region_record *region = region_at_key(fabric, entry->landing_key);
-
-	/* Only a sender that was stopped across the deregistration gets this wrong. */
-	if (unlikely(!entry->landing_key || region->landing_key != entry->landing_key))
-		entry->status = IBV_WC_LOC_PROT_ERR;
-	else if (entry->carriage == CARRIES_INLINE)
-		memcpy(to, entry->bytes, entry->byte_len);
-	else
-		memcpy(to,
-		       stage_cell(fabric, cq->shared, entry->carriage - CARRIES_IN_STAGE,
-		                  ring_position(entry->slot.state)),
-		       entry->staged_length);
-}
-
 static bool is_receive(const struct completion *entry)
 {
 	return entry->opcode & IBV_WC_RECV;
@@ -56,20 +22,20 @@ static bool is_receive(const struct completion *entry)
  * The entry's QP, unless that has been reset or destroyed since, or its sender was deposed and
  * has come too late. The sequences of a QP's record never start again.
  */
-static struct qp_record *qp_of(const struct cq *cq, const struct completion *entry)
+static struct qp_record *qp_of(const struct fabric *fabric, const struct cq_record *cq,
+                               const struct completion *entry)
 {
-	struct qp_record *qp = pool_at(cq->hca->fabric, POOL_QP, entry->qp_index);
+	struct qp_record *qp = pool_at(fabric, POOL_QP, entry->qp_index);
 	const bool receive = is_receive(entry);
 	const uint32_t polled = receive ? qp->receives_polled : qp->sends_polled;
 
 	if (unlikely((int32_t)(entry->sequence - polled) < 0 ||
-	             (receive ? qp->recv_cq : qp->send_cq) !=
-	                     segment_offset(&cq->hca->fabric->segment, cq->shared)))
+	             (receive ? qp->recv_cq : qp->send_cq) != segment_offset(&fabric->segment, cq)))
 		return NULL;
 	if (unlikely(qp->type == IBV_QPT_UD && receive && entry->reign != qp->reign))
 		return NULL;
 	/* The sender took a receive that we posted, and perhaps the responder from our helper. */
-	ACQUIRED_BY_PROXY(&qp_receive_queue(cq->hca->fabric, qp)->posted);
+	ACQUIRED_BY_PROXY(&qp_receive_queue(fabric, qp)->posted);
 	ACQUIRED_BY_PROXY(&qp->responders[qp->current].lock);
 	return qp;
 }
@@ -112,11 +78,8 @@ static bool repeats_xrc(struct cq *cq, const struct completion *entry)
 	return repeats;
 }
 
-/* Nothing else makes it stale: it belongs to an SRQ, whatever becomes of the QP. */
-static void take_xrc(struct cq *cq, struct completion *entry, struct ibv_wc *wc)
+static void describe_xrc(const struct completion *entry, struct ibv_wc *wc)
 {
-	if (entry->carriage != CARRIES_NOTHING)
-		land(cq, entry);
 	*wc = (struct ibv_wc){
 		.wr_id = entry->wr_id,
 		.status = entry->status,
@@ -128,37 +91,41 @@ static void take_xrc(struct cq *cq, struct completion *entry, struct ibv_wc *wc)
 	};
 }
 
-static bool is_live(const struct cq *cq, const struct completion *entry)
+/* One of XRC belongs to an SRQ, whatever becomes of the QP. */
+bool completion_is_live(const struct fabric *fabric, const struct cq_record *cq,
+                        const struct completion *entry)
 {
-	return entry->flags & COMPLETION_OF_XRC || qp_of(cq, entry);
+	return entry->flags & COMPLETION_OF_XRC || qp_of(fabric, cq, entry);
 }
 
 static int take(struct cq *cq, int room, struct ibv_wc *completions)
 {
 	struct ring *ring = &cq->shared->ring;
 	struct ring_slot *slot;
+	struct visit *visit = NULL;
 	int count = 0;
 
 	for (; count < room && (slot = ring_peek(cq->hca->fabric, ring)); ring_consume(ring)) {
 		struct completion *entry = (struct completion *)slot;
+		const bool xrc = unlikely(entry->flags & COMPLETION_OF_XRC);
+		struct qp_record *qp = xrc ? NULL : qp_of(cq->hca->fabric, cq->shared, entry);
 
-		if (unlikely(entry->flags & COMPLETION_OF_XRC)) {
-			if (likely(!repeats_xrc(cq, entry)))
-				take_xrc(cq, entry, &completions[count++]);
-			continue;
-		}
-		struct qp_record *qp = qp_of(cq, entry);
-
-		if (unlikely(!qp))
+		if (unlikely(xrc ? repeats_xrc(cq, entry) : !qp))
 			continue;
 		if (entry->carriage != CARRIES_NOTHING)
-			land(cq, entry);
+			cq_land(cq, entry, &visit);
+		if (xrc) {
+			describe_xrc(entry, &completions[count++]);
+			continue;
+		}
 		describe(qp, entry, &completions[count++]);
 		if (is_receive(entry))
 			moderation_count(&cq->moderation, qp);
 		atomic_store_explicit(is_receive(entry) ? &qp->receives_polled : &qp->sends_polled,
 		                      entry->sequence + 1, memory_order_release);
 	}
+	if (visit)
+		visit_end(visit);
 	return count;
 }
 
@@ -215,45 +182,11 @@ int cq_take(struct cq *cq, int room, struct ibv_wc *completions)
 {
 	if (!ring_has_news(cq->hca->fabric, &cq->shared->ring))
 		return 0;
-	lock_acquire(&cq->lock);
+	cq_lock(cq);
 	const int count = take(cq, room, completions);
 
-	lock_release(&cq->lock);
+	cq_unlock(cq);
 	return count;
-}
-
-/*
- * A program that does not mean to poll an entry may have unmapped its buffer, as those with a
- * registration cache do before they deregister. Hardware would have written it long before.
- */
-static bool is_mapped(const struct completion *entry)
-{
-	return entry->carriage >= WANTED_STAGE ||
-	       !pages_populate(entry->landing,
-	                       entry->carriage == CARRIES_INLINE ? entry->byte_len
-	                                                         : entry->staged_length,
-	                       true);
-}
-
-void cq_land_all(struct cq *cq)
-{
-	const struct ring *ring = &cq->shared->ring;
-	struct ring_slot *slot;
-
-	if (!cq->shared->landing_high)
-		return;
-	lock_acquire(&cq->lock);
-	for (uint32_t position = ring->head;
-	     (slot = ring_next_unread(cq->hca->fabric, ring, &position));) {
-		struct completion *entry = (struct completion *)slot;
-
-		if (entry->carriage == CARRIES_NOTHING)
-			continue;
-		if (is_live(cq, entry) && is_mapped(entry))
-			land(cq, entry);
-		__atomic_store_n(&entry->carriage, CARRIES_NOTHING, __ATOMIC_RELEASE);
-	}
-	lock_release(&cq->lock);
 }
 
 bool cq_begin_reign(struct cq *cq, struct qp_record *qp, uint8_t reign, uint32_t sequence)
@@ -261,7 +194,7 @@ bool cq_begin_reign(struct cq *cq, struct qp_record *qp, uint8_t reign, uint32_t
 	const struct ring *ring = &cq->shared->ring;
 	struct ring_slot *slot;
 
-	lock_acquire(&cq->lock);
+	cq_lock(cq);
 	bool completed = (int32_t)(qp->receives_polled - sequence) > 0;
 
 	for (uint32_t position = ring->head;
@@ -269,13 +202,13 @@ bool cq_begin_reign(struct cq *cq, struct qp_record *qp, uint8_t reign, uint32_t
 		struct completion *entry = (struct completion *)slot;
 
 		if (entry->flags & COMPLETION_OF_XRC || !is_receive(entry) ||
-		    qp_of(cq, entry) != qp)
+		    qp_of(cq->hca->fabric, cq->shared, entry) != qp)
 			continue;
 		entry->reign = reign;
 		completed |= entry->sequence == sequence;
 	}
 	qp->reign = reign;
-	lock_release(&cq->lock);
+	cq_unlock(cq);
 	return completed;
 }
 
@@ -284,9 +217,9 @@ void cq_purge(struct cq *cq)
 	struct ring *ring = &cq->shared->ring;
 	const struct ring_slot *slot;
 
-	lock_acquire(&cq->lock);
+	cq_lock(cq);
 	while ((slot = ring_peek(cq->hca->fabric, ring)) &&
-	       !is_live(cq, (const struct completion *)slot))
+	       !completion_is_live(cq->hca->fabric, cq->shared, (const struct completion *)slot))
 		ring_consume(ring);
-	lock_release(&cq->lock);
+	cq_unlock(cq);
 }

@@ -17,7 +17,7 @@ static COLD void overrun(struct hca *hca, struct cq_record *cq)
 	             "A CQ of %s on %s overflowed its %u entries, so it and its QPs are in error. "
 	             "Poll it sooner, or make it as large as its QPs' queues together.",
 	             owner->program, hca->fabric->hosts[owner->host].name, cq->ring.mask);
-	notice_send(hca, POOL_CQ, &cq->record, NOTICE_EVENT, IBV_EVENT_CQ_ERR);
+	notice_send(hca, POOL_CQ, &cq->record, NOTICE_OVERRUN, NO_EVENT);
 }
 
 static bool claim_entry(struct hca *hca, struct cq_record *cq, struct ring_claim *claim)
@@ -77,12 +77,24 @@ static bool await_cell(struct cq_record *cq, unsigned stage)
 	return false;
 }
 
+static bool can_stage(const struct cq_record *cq, unsigned stage, uint32_t length)
+{
+	return cq->stages[stage] && (length <= CQ_LAZY_MAX || cq->streaming);
+}
+
+/* An XRC target serves many CQs, so a Write could not find what it has to come after. */
+static bool may_wait(const struct completion *entry, uint32_t length)
+{
+	return length <= (entry->flags & COMPLETION_OF_XRC ? CQ_LAZY_MAX : CQ_STAGED_MAX);
+}
+
 void cq_wish_for_stage(const struct cq_record *cq, struct completion *entry, uint32_t length)
 {
 	const unsigned stage = length > stage_shape(cq, 0).cell_size;
 
-	if (length && length <= CQ_STAGED_MAX && !cq->stages[stage])
-		entry->carriage = (uint8_t)(WANTED_STAGE + stage);
+	if (length && may_wait(entry, length) && !can_stage(cq, stage, length))
+		entry->carriage = (uint8_t)(length <= CQ_LAZY_MAX ? WANTED_SMALL_STAGE
+		                                                  : WANTED_STAGE + stage);
 }
 
 static bool push_staged(struct hca *hca, struct cq_record *cq, struct completion *entry,
@@ -91,7 +103,7 @@ static bool push_staged(struct hca *hca, struct cq_record *cq, struct completion
 	const unsigned stage = payload->length > stage_shape(cq, 0).cell_size;
 	struct ring_claim claim;
 
-	if (unlikely(!cq->stages[stage])) {
+	if (unlikely(!can_stage(cq, stage, payload->length))) {
 		cq_wish_for_stage(cq, entry, payload->length);
 		return false;
 	}
@@ -107,16 +119,20 @@ static bool push_staged(struct hca *hca, struct cq_record *cq, struct completion
 	             payload->length);
 	entry->carriage = (uint8_t)(CARRIES_IN_STAGE + stage);
 	entry->staged_length = (uint16_t)payload->length;
-	if (likely(publish(hca, cq, &claim, entry, solicited)))
-		return true;
-	entry->carriage = CARRIES_NOTHING;
-	return false;
+	if (unlikely(!publish(hca, cq, &claim, entry, solicited))) {
+		entry->carriage = CARRIES_NOTHING;
+		return false;
+	}
+	/* The owner's timer may have stopped since we looked. */
+	if (unlikely(!can_stage(cq, stage, payload->length)))
+		notice_send(hca, POOL_CQ, &cq->record, NOTICE_PAYLOAD_WAITS, NO_EVENT);
+	return true;
 }
 
 bool cq_push_carrying(struct hca *hca, struct cq_record *cq, struct completion *entry,
                       const struct payload *payload, const struct extents *to, bool solicited)
 {
-	if (unlikely(payload->length > CQ_STAGED_MAX || to->count != 1 ||
+	if (unlikely(!may_wait(entry, payload->length) || to->count != 1 ||
 	             to->regions[0]->in_segment ||
 	             !region_note_cq(hca->fabric, to->regions[0], record_handle(&cq->record))))
 		return false;
@@ -130,24 +146,4 @@ bool cq_push_carrying(struct hca *hca, struct cq_record *cq, struct completion *
 	entry->carriage = CARRIES_INLINE;
 	cq_push(hca, cq, entry, solicited);
 	return true;
-}
-
-bool cq_has_landing_in(const struct fabric *fabric, const struct cq_record *cq,
-                       const struct iovec *range)
-{
-	const uint64_t low = (uintptr_t)range->iov_base, high = low + range->iov_len;
-	const struct ring_slot *slot;
-
-	if (high <= cq->landing_low || low >= cq->landing_high)
-		return false;
-	for (uint32_t position = cq->ring.head;
-	     (slot = ring_next_unread(fabric, &cq->ring, &position));) {
-		const struct completion *entry = (const struct completion *)slot;
-		const uint8_t carriage = __atomic_load_n(&entry->carriage, __ATOMIC_ACQUIRE);
-
-		if (carriage != CARRIES_NOTHING && carriage < WANTED_STAGE &&
-		    entry->landing < high && low < entry->landing + entry->byte_len)
-			return true;
-	}
-	return false;
 }

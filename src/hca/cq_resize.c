@@ -106,13 +106,13 @@ static int resize_alone(struct cq *cq, uint32_t entries, struct remains *old)
 		return verb_refuse(cq->hca, EBUSY, "resize_cq",
 		                   "a peer was stopped while it sent to this program");
 	cq_land_all(cq);
-	lock_acquire(&cq->lock);
+	cq_lock(cq);
 	if (count_unread(cq) > entries)
 		result = verb_refuse(cq->hca, EINVAL, "resize_cq",
 		                     "the CQ holds more completions than that");
 	else if (slots > cq->shared->ring.mask + 1)
 		result = grow(cq, slots, old);
-	lock_release(&cq->lock);
+	cq_unlock(cq);
 	return result;
 }
 

@@ -3,6 +3,9 @@
 
 #include "hca/qp.h"
 
+#define MISSING_PAGE_CURE                                                                          \
+	"Keep an on-demand region's memory mapped, with the rights that the request needs."
+
 struct phrase {
 	char text[256];
 };

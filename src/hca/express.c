@@ -75,7 +75,7 @@ struct meeting {
 static bool store(struct meeting at, struct extents *room, const struct payload *payload,
                   bool in_order)
 {
-	struct remote_memory remote = { at.hca, at.visit, at.member, false };
+	struct remote_memory remote = { .hca = at.hca, .visit = at.visit, .member = at.member };
 	const struct payload to = remote_payload(&remote, room);
 
 	return payload_move(&to, payload, in_order) == COPY_DONE;
@@ -114,6 +114,7 @@ static bool fill_receive(const struct meeting *at, const struct send_request *re
 		entry.immediate = request->immediate;
 	}
 	if (likely(!room.regions[0]->in_segment)) {
+		at->responder->has_staged |= payload->length > CQ_LAZY_MAX;
 		if (unlikely(!cq_push_carrying(at->hca, cq, &entry, payload, &room, solicited)))
 			return false;
 	} else {
@@ -132,7 +133,13 @@ write_memory(struct meeting at, const struct send_request *request, const struct
 	const struct ibv_sge range = { request->remote.address, request->length,
 		                       request->remote.rkey };
 	const struct job job = {
-		.hca = at.hca, .qp = at.peer, .domain = { at.owner, at.peer->pd }, .foreign = true
+		.hca = at.hca,
+		.qp = at.peer,
+		.responder = at.responder,
+		.traits = OP_WRITE,
+		.domain = { at.owner, at.peer->pd },
+		.foreign = true,
+		.remote = { .hca = at.hca, .visit = at.visit, .member = at.member },
 	};
 	struct extents room;
 
@@ -152,7 +159,8 @@ static bool deliver(struct qp *qp, const struct meeting *at, const struct send_r
 
 	if (unlikely(!expects(at->hca->fabric, at->peer, responder, own) ||
 	             !would_answer(at->hca->fabric, at->peer, &responder->route, own) ||
-	             !request_resolve(qp, request, 0, request->length, &extents)))
+	             !request_resolve(qp, request, 0, request->length, &extents) ||
+	             extents_are_indirect(&extents)))
 		return false;
 	const struct payload payload = extents_payload(&extents);
 
@@ -164,9 +172,11 @@ static bool deliver(struct qp *qp, const struct meeting *at, const struct send_r
 	responder_advance(responder, (uint32_t)requester->send_psn, true);
 	tally_add(&requester->route.packets, request->packets);
 	tally_add(&requester->route.bytes, request->length);
-	/* Its owner has failed or reset it meanwhile, and may have dropped what we did. */
-	if (unlikely(responder_is_deposed(at->peer, responder)))
+	/* Its owner may have failed or reset it meanwhile: the answer to a repeat will tell. */
+	if (unlikely(responder_is_deposed(at->peer, responder))) {
+		requester_rewind(requester);
 		return true;
+	}
 	tally_add(&responder->route.packets, 1);
 	requester_advance(qp, requester->send_psn);
 	return true;

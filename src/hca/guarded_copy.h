@@ -24,6 +24,15 @@ struct atomic_step {
 	uint64_t swap_or_add, value;
 };
 
-/* The same for one of those. False, with the word unchanged, once `*flag` equals `cancelled`. */
+static inline void atomic_step_apply(uint64_t *word, struct atomic_step *step)
+{
+	if (step->adds)
+		step->value = __atomic_fetch_add(word, step->swap_or_add, __ATOMIC_SEQ_CST);
+	else
+		__atomic_compare_exchange_n(word, &step->value, step->swap_or_add, false,
+		                            __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+/* The same under guard. False, with the word unchanged, once `*flag` equals `cancelled`. */
 bool guarded_atomic(uint64_t *word, struct atomic_step *step, const _Atomic uint32_t *flag,
                     uint32_t cancelled);

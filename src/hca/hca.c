@@ -1,6 +1,8 @@
 /* The adapter's life in a member, and the news that reaches it from outside. */
 #include "fabric/environment.h"
 #include "fabric/journal.h"
+#include "fabric/settings.h"
+#include "hca/pin_table.h"
 #include "hca/view.h"
 #include "hca/xrc.h"
 
@@ -35,14 +37,18 @@ int verb_refuse(struct hca *hca, int code, const char *verb, const char *reason)
 	return -code;
 }
 
+void notice_post(struct hca *hca, handle_t member, struct notice notice)
+{
+	member_post(hca->member, member,
+	            &(struct message){ MESSAGE_ADAPTER_NOTICE, 0, (const uint8_t *)&notice,
+	                               sizeof(notice) });
+}
+
 static void post_notice(struct hca *hca, enum pool_id pool, const struct record *object,
                         enum notice_kind kind, int event)
 {
-	const struct notice notice = { kind, pool, record_handle(object), event };
-
-	member_post(hca->member, record_owner(object),
-	            &(struct message){ MESSAGE_ADAPTER_NOTICE, 0, (const uint8_t *)&notice,
-	                               sizeof(notice) });
+	notice_post(hca, record_owner(object),
+	            (struct notice){ kind, pool, record_handle(object), event });
 }
 
 NEVER_INLINE void notice_send(struct hca *hca, enum pool_id pool, const struct record *object,
@@ -69,23 +75,39 @@ static bool force_error(struct qp *qp)
 	return running;
 }
 
-static void notice_for_qp(struct qp *qp, const struct notice *notice)
+void qp_hear_of_failure(struct qp *qp)
 {
+	const uint32_t refusal = qp->shared->refusal;
+
 	lock_acquire(&qp->lock);
-	/* A peer may have been killed between refusing a request and telling us. */
-	if (notice->kind != NOTICE_EVENT && qp->shared->state == IBV_QPS_ERR)
+	if (qp->shared->state == IBV_QPS_ERR)
 		qp_fail(qp);
-	if (notice->kind == NOTICE_PEER_KILLED) {
-		qp->shared->requester.orphan_deadline = member_now(qp->hca->member) + ORPHAN_GRACE;
-		requester_schedule(qp);
-	}
 	lock_release(&qp->lock);
-	if (notice->event != NO_EVENT)
-		event_raise(qp->sink, (enum ibv_event_type)notice->event);
+	if (refusal != qp->refusal_heard)
+		event_raise(qp->sink, (enum ibv_event_type)(refusal & UINT8_MAX));
+	qp->refusal_heard = refusal;
 }
 
-static void cq_overran(struct cq *cq)
+static void notice_for_qp(struct qp *qp, const struct notice *notice)
 {
+	if (notice->kind == NOTICE_EVENT) {
+		event_raise(qp->sink, (enum ibv_event_type)notice->event);
+	} else if (notice->kind == NOTICE_QP_FAILED || qp->shared->state == IBV_QPS_ERR) {
+		qp_hear_of_failure(qp);
+	} else if (setting_get(port_host(qp->hca->fabric, qp->shared->port), SETTING_PEER_DEATH) ==
+	           PEER_DEATH_ERROR) {
+		lock_acquire(&qp->lock);
+		qp->shared->requester.orphan_deadline = member_now(qp->hca->member) + ORPHAN_GRACE;
+		requester_schedule(qp);
+		lock_release(&qp->lock);
+	}
+}
+
+void cq_hear_of_overrun(struct cq *cq)
+{
+	if (cq->told_of_overrun)
+		return;
+	cq->told_of_overrun = true;
 	event_raise(cq->sink, IBV_EVENT_CQ_ERR);
 	list_for_each(struct qp, qp, &cq->hca->qps, link)
 		if ((qp->send_cq == cq || qp->recv_cq == cq) && force_error(qp))
@@ -101,6 +123,10 @@ static void take_notice(struct message_handler *handler, const struct message *m
 	struct notice notice;
 
 	memcpy(&notice, message->bytes, sizeof(notice));
+	if (notice.kind == NOTICE_SENDER_DIED) {
+		hca_recover(hca, notice.handle);
+		return;
+	}
 	struct record *record = pool_find(hca->fabric, notice.pool, notice.handle);
 
 	if (!record || record_owner(record) != hca->member->handle)
@@ -115,8 +141,12 @@ static void take_notice(struct message_handler *handler, const struct message *m
 	} else if (notice.pool == POOL_CQ) {
 		struct cq *cq = ((struct cq_record *)record)->cookie;
 
-		if (cq)
-			cq_overran(cq);
+		if (cq && notice.kind == NOTICE_OVERRUN)
+			cq_hear_of_overrun(cq);
+		else if (cq)
+			cq_land_all(cq);
+	} else if (notice.pool == POOL_CHANNEL) {
+		channels_refill(hca);
 	} else {
 		struct srq *srq = ((struct srq_record *)record)->cookie;
 
@@ -136,6 +166,7 @@ static void hear_news(struct member_watcher *watcher, enum member_news news)
 	devices_report_lost(hca);
 	list_for_each(struct qp, qp, &hca->qps, link)
 		force_error(qp);
+	channels_end(hca);
 }
 
 static void attach(struct hca *hca)
@@ -173,6 +204,7 @@ int hca_open(struct member *member, struct hca **result)
 	list_init(&hca->xrc_srqs);
 	list_init(&hca->qps);
 	list_init(&hca->cqs);
+	list_init(&hca->channels);
 	list_init(&hca->watches);
 	list_init(&hca->gsi_agents);
 	list_init(&hca->watcher.link);
@@ -182,7 +214,8 @@ int hca_open(struct member *member, struct hca **result)
 	}
 	hca->link = link_open(member, &hca->late);
 	hca->views = views_open(hca);
-	if (!hca->link || !hca->views || ports_watch(hca) ||
+	hca->pins = pin_table_open();
+	if (!hca->link || !hca->views || !hca->pins || ports_watch(hca) ||
 	    index_open(&hca->qp_index, hca->fabric, AREA_QP_INDEX, POOL_QP, QP_BUCKETS)) {
 		hca_close(hca);
 		return -ENOMEM;
@@ -209,6 +242,7 @@ void hca_close(struct hca *hca)
 	}
 	list_remove(&hca->watcher.link);
 	views_close(hca->views);
+	pin_table_close(hca->pins);
 	visits_close(hca);
 	free(hca->port_views);
 	free(hca);

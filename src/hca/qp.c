@@ -318,6 +318,7 @@ int qp_open(struct hca *hca, struct xrcd *xrcd, uint32_t number, struct event_si
 	if (!qp)
 		return -ENOMEM;
 	qp->shared = record;
+	qp->refusal_heard = record->refusal;
 	member_lock(hca->member);
 	const bool held = xrc_hold_target(qp);
 	/* Its last holder may have let go meanwhile. */

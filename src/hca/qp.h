@@ -27,10 +27,11 @@ struct send_request {
 	uint64_t wr_id;
 	uint64_t first_psn;
 	uint32_t length, packets;
-	uint8_t opcode; /* enum ibv_wr_opcode */
-	uint8_t flags;  /* enum ibv_send_flags */
-	uint8_t count;  /* of the list */
-	uint8_t status; /* a fault found before sending, which waits for its turn */
+	uint8_t opcode;       /* enum ibv_wr_opcode */
+	uint8_t flags;        /* enum ibv_send_flags */
+	uint8_t count : 7;    /* of the list */
+	uint8_t indirect : 1; /* so is some of its memory, and it must go packet by packet */
+	uint8_t status;       /* a fault found before sending, which waits for its turn */
 	union {
 		__be32 immediate;
 		uint32_t invalidate_rkey;
@@ -77,8 +78,11 @@ struct responder {
 	uint32_t expected_psn, msn;
 	uint16_t message; /* OP_SEND or OP_WRITE while one is incomplete */
 	bool nak_sent, heard;
+	bool has_staged; /* a larger Send may be waiting in the CQ */
 	uint32_t offset; /* in that message */
 	struct ibv_sge write;
+	_Atomic uint64_t
+		steps; /* grows by one as the last store for each packet; see responder_catch_up */
 	uint8_t reign; /* how many holders had been deposed before it took over */
 	/* One store to `receives` both counts a completion and lets go of the request. */
 	_Atomic uint32_t receives, holding_for;
@@ -111,7 +115,9 @@ struct qp_record {
 	offset_t send_cq, recv_cq, srq;
 	struct packet_address address;
 	struct ibv_qp_attr attr; /* but for the state and the PSNs */
-	uint32_t qpn;            /* `number`, for good */
+	_Atomic uint32_t
+		refusal; /* how many have failed it with an event, then the latest's event */
+	uint32_t qpn;    /* `number`, for good */
 	struct qp *cookie;
 	/* An XRC target's. `srq` and `recv_cq` follow the SRQ that it last served. */
 	uint64_t xrc_domain;
@@ -135,6 +141,7 @@ struct qp {
 	struct timer timer;
 	nsec_t timer_due; /* zero if it is not set */
 	bool last_wqe_raised;
+	uint32_t refusal_heard; /* under the member's lock */
 	bool told_of_full_sends, told_of_full_receives, told_of_starvation; /* in the journal */
 	uint32_t receives_posted; /* in the sequence of their completions */
 	uint32_t attachments;
@@ -197,6 +204,9 @@ static ALWAYS_INLINE struct send_request *send_slot(const struct qp *qp, uint32_
 
 /* qp.c */
 struct qp_record *qp_lookup(const struct hca *hca, uint32_t node, uint32_t number);
+
+/* hca.c. Under the member's lock: acts on a failure that a sender began, if there is one. */
+void qp_hear_of_failure(struct qp *qp);
 
 /* multicast.c */
 void qp_detach_all(struct qp *qp);

@@ -27,9 +27,9 @@ static void forget_completions(struct cq *cq, _Atomic uint32_t *polled, uint32_t
 {
 	if (!cq)
 		return;
-	lock_acquire(&cq->lock);
+	cq_lock(cq);
 	*polled = sequence;
-	lock_release(&cq->lock);
+	cq_unlock(cq);
 	cq_purge(cq);
 }
 

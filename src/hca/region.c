@@ -1,9 +1,11 @@
 #include "hca/region.h"
 
 #include "base/memcheck.h"
+#include "base/ptracer.h"
 #include "fabric/ethernet.h"
 #include "fabric/journal.h"
 #include "fabric/settings.h"
+#include "hca/pin_table.h"
 #include "hca/window.h"
 
 #include <errno.h>
@@ -32,6 +34,7 @@ struct region {
 	struct region_record *shared;
 	uint32_t key;
 	struct span span;
+	struct pin pin; /* not attached if the memory is on demand, or in the segment */
 };
 
 int pd_alloc(struct hca *hca, uint32_t node, struct pd *pd)
@@ -130,18 +133,31 @@ struct region_record *region_claim(struct hca *hca)
 	if (record) {
 		record->key = record->landing_key = record->window.key = 0;
 		record->window.type = 0;
+		record->pin = NULL;
 	}
 	return record;
 }
 
-static void publish(struct region *region, const struct span *span)
+static bool needs_ptracer(const struct hca *hca, const struct span *span)
+{
+	return hca->cross_memory && span->access & (REGION_WRITABLE | REMOTE_ACCESS) &&
+	       !is_ours(hca, span);
+}
+
+/* `pages` is NULL if the region has no new ones to pin. */
+static void publish(struct region *region, const struct span *span, struct page_run *pages)
 {
 	const struct segment *segment = &region->hca->fabric->segment;
 	struct region_record *record = region->shared;
 
+	if (needs_ptracer(region->hca, span))
+		ptracer_allow();
+	if (needs_ptracer(region->hca, &region->span))
+		ptracer_disallow();
 	region->span = *span;
 	record->pd = region->pd->number;
-	record->access = span->access;
+	record->access &= region->pin.region ? REGION_INDIRECT : 0;
+	record->access |= span->access;
 	record->iova = span->access & IBV_ACCESS_ZERO_BASED ? 0 : span->iova;
 	record->length = span->length;
 	record->address = (uintptr_t)span->address;
@@ -152,51 +168,65 @@ static void publish(struct region *region, const struct span *span)
 		record->cqs[i] = 0;
 	record->more_cqs = false;
 	record->revision++;
+	if (pages)
+		pin_attach(region->hca, &region->pin, record, pages);
 	record->key = record->landing_key = region->key;
 	if (span->access & IBV_ACCESS_LOCAL_WRITE && span->address)
 		memcheck_expect_writes((uintptr_t)span->address, span->length);
 }
 
-/* Does what stands for pinning, in place of `replaced` bytes that stay charged meanwhile. */
-static int pin(struct hca *hca, const char *verb, const struct span *span, uint64_t replaced)
+/*
+ * Charges for the pages, in place of `replaced` bytes that stay charged meanwhile. Unless `pages`
+ * is NULL, it also faults them in and gets ready to pin them.
+ */
+static int get_pages(struct hca *hca, const char *verb, const struct span *span, uint64_t replaced,
+                     struct page_run **pages)
 {
 	const uint64_t bytes = pinned_bytes(span);
-	const bool writable = span->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+	const bool writable = span->access & REGION_WRITABLE;
 	const char *fault = fault_in_request(hca, span);
-	const int result =
-		fault ? verb_refuse(hca, EINVAL, verb, fault) : charge(hca, bytes, replaced);
+	int result = fault ? verb_refuse(hca, EINVAL, verb, fault) : charge(hca, bytes, replaced);
 
-	if (result || !bytes || is_ours(hca, span) ||
-	    !pages_populate((uintptr_t)span->address, span->length, writable))
+	if (result || !bytes || is_ours(hca, span) || !pages)
 		return result;
-	hca->registered_bytes -= bytes;
-	return verb_refuse(hca, EFAULT, verb,
-	                   writable ? "part of the range is not mapped, or is read-only"
-	                            : "part of the range is not mapped, or cannot be read");
+	if (pages_populate((uintptr_t)span->address, span->length, writable))
+		result = verb_refuse(
+			hca, EFAULT, verb,
+			writable ? "part of the range is not mapped, or is read-only"
+				 : "part of the range is not mapped, or cannot be read");
+	else if (!(*pages = pin_reserve(hca)))
+		result = -ENOMEM;
+	if (result)
+		hca->registered_bytes -= bytes;
+	return result;
 }
 
 int region_register(struct hca *hca, struct pd *pd, void *address, size_t length, uint64_t iova,
                     unsigned access, struct region **result)
 {
 	const struct span span = { address, length, iova, access };
-	const int refusal = verb_permitted(hca, "reg_mr") ?: pin(hca, "reg_mr", &span, 0);
+	int refusal = verb_permitted(hca, "reg_mr");
 
 	if (refusal)
 		return refusal;
 	struct region *region = malloc(sizeof(*region));
 	struct region_record *record = region ? region_claim(hca) : NULL;
+	struct page_run *pages = NULL;
 
-	if (!record) {
+	refusal = record ? get_pages(hca, "reg_mr", &span, 0, &pages)
+	                 : verb_refuse(hca, ENOMEM, "reg_mr",
+	                               "the fabric has max_mr regions, or shared memory is full");
+	if (refusal) {
+		if (record)
+			pool_release(hca->fabric, POOL_REGION, &record->record);
 		free(region);
-		hca->registered_bytes -= pinned_bytes(&span);
-		return verb_refuse(hca, ENOMEM, "reg_mr",
-		                   "the fabric has max_mr regions, or shared memory is full");
+		return refusal;
 	}
 	*region = (struct region){
 		.hca = hca, .pd = pd, .shared = record, .key = region_make_key(hca, record)
 	};
 	pd->users++;
-	publish(region, &span);
+	publish(region, &span, pages);
 	*result = region;
 	return 0;
 }
@@ -273,20 +303,28 @@ int region_reregister(struct region *region, const struct region_change *change)
 			              span.access };
 	if (change->flags & IBV_REREG_MR_CHANGE_ACCESS)
 		span.access = change->access;
+	/* As in Linux, pages are looked up again only for a new range, or to make them writable. */
+	const bool keeps_pages =
+		!(change->flags & IBV_REREG_MR_CHANGE_TRANSLATION) && region->pin.region &&
+		pinned_bytes(&span) &&
+		(region->span.access & REGION_WRITABLE || !(span.access & REGION_WRITABLE));
+	struct page_run *pages = NULL;
 	const int refusal = verb_permitted(hca, "rereg_mr")
 	                            ?: check_unused(region, "rereg_mr")
-	                            ?: pin(hca, "rereg_mr", &span, old_bytes);
+	                            ?: get_pages(hca, "rereg_mr", &span, old_bytes, keeps_pages ? NULL : &pages);
 
 	if (refusal)
 		return refusal;
 	withdraw(region);
+	if (!keeps_pages)
+		pin_detach(hca, &region->pin);
 	hca->registered_bytes -= old_bytes;
 	if (change->flags & IBV_REREG_MR_CHANGE_PD) {
 		region->pd->users--;
 		region->pd = change->pd;
 		region->pd->users++;
 	}
-	publish(region, &span);
+	publish(region, &span, pages);
 	return 0;
 }
 
@@ -298,6 +336,9 @@ int region_deregister(struct region *region)
 		if (check_unused(region, "dereg_mr"))
 			return -EBUSY;
 		withdraw(region);
+		pin_detach(hca, &region->pin);
+		if (needs_ptracer(hca, &region->span))
+			ptracer_disallow();
 		pool_release(hca->fabric, POOL_REGION, &region->shared->record);
 	}
 	hca->registered_bytes -= pinned_bytes(&region->span);

@@ -7,6 +7,11 @@
 enum {
 	KEY_INDEX_SHIFT = 8,
 	REGION_CQS = 4,
+	REGION_WRITABLE = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND,
+	/* In `access`: its pages are not all to be had at their addresses (pin.h). */
+	REGION_INDIRECT = 1 << 30,
+	/* The most that one access to such a region moves: a packet, with a datagram's GRH. */
+	INDIRECT_MAX = MTU_MAX + GRH_SIZE,
 };
 
 /* What a window has beyond a region's `pd`, `access`, `iova` and `length`. */
@@ -23,7 +28,8 @@ struct region_record {
 	_Atomic uint32_t key; /* zero once no new access may start */
 	/* Outlasts `key` while the Sends that wait in CQs are delivered. */
 	_Atomic uint32_t landing_key;
-	uint32_t pd, access;
+	uint32_t pd;
+	_Atomic uint32_t access;
 	uint64_t iova, length;
 	uint64_t address;    /* in the owner */
 	offset_t in_segment; /* if the memory is ours */
@@ -31,6 +37,7 @@ struct region_record {
 	_Atomic handle_t cqs[REGION_CQS];
 	_Atomic bool more_cqs;
 	uint32_t revision; /* moves when it is registered anew */
+	struct pin *pin;   /* the owner's, under its table's lock */
 	struct window_record window;
 };
 
@@ -128,6 +135,11 @@ static inline struct payload extents_payload(const struct extents *extents)
 	return (struct payload){ extents->parts, extents->count, extents->length, NULL };
 }
 
+static inline bool extents_are_indirect(const struct extents *extents)
+{
+	return unlikely(extents->access & REGION_INDIRECT);
+}
+
 /* paging.c */
 /* Faults pages in as pinning would, and fails with -EFAULT where pinning would. */
 int pages_populate(uintptr_t address, uint64_t length, bool writable);
@@ -139,6 +151,13 @@ static inline bool extents_page_in(const struct extents *extents, bool writable)
 	return likely(!(extents->access & IBV_ACCESS_ON_DEMAND)) ||
 	       extents_page_in_slowly(extents, writable);
 }
+
+/* pin_access.c: for our own extents that are indirect. False if pages could not be kept. */
+struct atomic_step;
+COLD bool extents_copy_indirect(struct hca *hca, const struct extents *extents, uint8_t *bytes,
+                                bool writing);
+COLD bool extents_operate_indirect(struct hca *hca, const struct extents *extents,
+                                   struct atomic_step *step);
 
 /* region.c */
 /* A record that no key names yet, or NULL. */

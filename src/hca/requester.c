@@ -56,7 +56,7 @@ static struct piece next_piece(const struct qp_record *qp, const struct send_req
 		.index = index,
 		.packets = request->packets - index,
 		.offset = index * qp->mtu,
-		.whole = !requester->route.watched && !requester->diverted,
+		.whole = !requester->route.watched && !requester->diverted && !request->indirect,
 	};
 
 	/* A Read's responses may go straight to its memory even when cut, but not into a queue. */
@@ -122,6 +122,40 @@ static COLD void account_for_loss(struct qp *qp, const struct packet *packet,
 		note_lost_packet(qp);
 }
 
+static COLD bool gather_indirect(struct qp *qp, const struct send_request *request,
+                                 struct extents *extents, uint8_t bounce[MTU_MAX])
+{
+	if (!extents_copy_indirect(qp->hca, extents, bounce, false)) {
+		requester_explain_pages(qp, request);
+		return false;
+	}
+	extents->parts[0] = (struct iovec){ bounce, extents->length };
+	extents->count = 1;
+	return true;
+}
+
+/* Finds the piece's bytes. Indirect memory makes the piece one packet, copied to `bounce`. */
+static bool gather(struct qp *qp, struct send_request *request, struct piece *piece,
+                   struct extents *extents, uint8_t bounce[MTU_MAX])
+{
+	const bool answered = request_traits(request) & (OP_READ | OP_ATOMIC);
+
+	/* The whole list is checked first, so that cutting does not change what a bad one does. */
+	if (unlikely((!piece->index && !piece->last &&
+	              !request_resolve(qp, request, 0, request->length, extents)) ||
+	             !request_resolve(qp, request, piece->offset, piece->length, extents)))
+		return false;
+	if (extents_are_indirect(extents) && !request->indirect) {
+		request->indirect = true;
+		*piece = next_piece(qp->shared, request);
+		return gather(qp, request, piece, extents, bounce);
+	}
+	if (answered)
+		extents->count = extents->length = 0;
+	return !extents_are_indirect(extents) || answered ||
+	       gather_indirect(qp, request, extents, bounce);
+}
+
 static NEVER_INLINE void transmit(struct qp *qp, struct send_request *request, struct visit *visit)
 {
 	struct delivery delivery = {
@@ -129,18 +163,15 @@ static NEVER_INLINE void transmit(struct qp *qp, struct send_request *request, s
 	};
 	struct qp_record *record = qp->shared;
 	struct requester *requester = &record->requester;
-	const struct piece piece = next_piece(record, request);
+	struct piece piece = next_piece(record, request);
 	const bool answered = request_traits(request) & (OP_READ | OP_ATOMIC);
 	const bool fresh = requester->send_psn == requester->high_psn;
 	struct drop drop;
 	struct extents extents;
 	struct packet packet;
+	uint8_t bounce[MTU_MAX];
 
-	/* The whole list is checked first, so that cutting does not change what a bad one does. */
-	if (unlikely(((answered || !piece.last) && !piece.index &&
-	              !request_resolve(qp, request, 0, request->length, &extents)) ||
-	             !request_resolve(qp, request, piece.offset, answered ? 0 : piece.length,
-	                              &extents))) {
+	if (unlikely(!gather(qp, request, &piece, &extents, bounce))) {
 		request->status = IBV_WC_LOC_PROT_ERR;
 		return;
 	}

@@ -122,8 +122,8 @@ static void give_up_on_peer(struct qp *qp)
 		return;
 	journal_note(fabric, qp->hca->member->host, "peer_killed",
 	             "%s was put in error, because the program behind its peer, %s QP %#x, was "
-	             "killed. Hardware would stay silent until the next send; peer.death=silent "
-	             "does the same.",
+	             "killed, and peer.death is error. Hardware would stay silent until the next "
+	             "send.",
 	             name_qp(fabric, record).text, name_target(fabric, &record->address).text,
 	             record->dest_qp);
 	qp_fail(qp);

@@ -201,6 +201,7 @@ int belongings_adopt(struct hca *hca, const struct belongings *belongings, struc
 		.send_cq = cq,
 		.recv_cq = cq,
 		.timer.expired = requester_expire,
+		.refusal_heard = record->refusal,
 		.receives_posted = responder->receives + responder_holds_receive(responder) +
 		                   record->receives.posted - receive_queue_taken(&record->receives),
 	};
@@ -211,6 +212,7 @@ int belongings_adopt(struct hca *hca, const struct belongings *belongings, struc
 	list_append(&hca->qps, &qp->link);
 	list_append(&hca->cqs, &cq->link);
 	region_at_key(hca->fabric, belongings->window)->address = segment_window_address(hca);
+	cq_record->reader = 0; /* its last owner may have died polling */
 	cq_record->cookie = *adopted_cq = cq;
 	record->cookie = *adopted_qp = qp;
 	resume(qp);

@@ -65,9 +65,9 @@ void job_advance(struct job *job, uint32_t packets)
 	struct responder *responder = job->responder;
 	const bool last = job->traits & OP_LAST;
 
-	responder_advance(responder, job->packet->psn + packets, last);
 	responder->message = last ? 0 : job->traits & (OP_SEND | OP_WRITE);
 	responder->offset = last ? 0 : responder->offset + job->packet->payload.length;
+	responder_advance(responder, job->packet->psn + packets, last);
 	if (job->traits & (OP_SEND | OP_WRITE) && (last || job->packet->ack_request))
 		job_acknowledge(job, SYNDROME_ACK_NO_CREDITS, responder->expected_psn - 1);
 }
@@ -127,14 +127,14 @@ enum verdict job_refuse(struct job *job, const struct refusal *refusal)
 	snprintf(outcome, sizeof(outcome), "%s on the receiver", kind);
 	note_refusal(job->hca->fabric, qp, job->packet, &refusal->why, kind, outcome);
 	tell_sender(job, &refusal->why);
+	if (!completes)
+		qp->refusal = ((qp->refusal >> 8) + 1) << 8 |
+		              (access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 	qp->state = IBV_QPS_ERR;
 	if (completes)
 		responder_fail_receive(job->hca, qp, job->responder, refusal->status);
 	responder_flush(job->hca, qp, job->responder);
-	notice_send(job->hca, POOL_QP, &qp->record, NOTICE_QP_FAILED,
-	            completes ? NO_EVENT
-	            : access  ? IBV_EVENT_QP_ACCESS_ERR
-	                      : IBV_EVENT_QP_REQ_ERR);
+	notice_send(job->hca, POOL_QP, &qp->record, NOTICE_QP_FAILED, NO_EVENT);
 	job_acknowledge(job, refusal->syndrome, job->packet->psn);
 	return VERDICT_DONE;
 }
@@ -287,8 +287,9 @@ static enum verdict admit(struct job *job, uint32_t port)
 	          qp->type == IBV_QPT_UD ? fabric->ports[port].lid : qp->address.dlid);
 	if (unlikely(qp->state == IBV_QPS_RTR && !job->responder->heard &&
 	             qp->type != IBV_QPT_UD)) {
-		job->responder->heard = true;
+		/* Tell first, so that a kill between the two steps loses no event. */
 		notice_send(job->hca, POOL_QP, &qp->record, NOTICE_EVENT, IBV_EVENT_COMM_EST);
+		job->responder->heard = true;
 	}
 	return respond(job);
 }
@@ -305,8 +306,9 @@ enum verdict responder_receive(struct delivery *delivery, struct qp_record *qp, 
 		.packet = packet,
 		.traits = opcode_traits[packet->opcode],
 		.foreign = owner != hca->member->handle,
-		.remote = { hca, delivery->visit, pool_find(hca->fabric, POOL_MEMBER, owner),
-		            false },
+		.remote = { .hca = hca,
+		            .visit = delivery->visit,
+		            .member = pool_find(hca->fabric, POOL_MEMBER, owner) },
 	};
 
 	/* Only once the owner would wait for us can we trust that the QP is still the one meant. */
@@ -323,8 +325,12 @@ enum verdict responder_receive(struct delivery *delivery, struct qp_record *qp, 
 	                        ?: responder_lock_slowly(qp, delivery->visit, !job.foreign);
 	if (unlikely(!job.responder))
 		return VERDICT_DIVERT;
+	responder_catch_up(qp, job.responder);
 	const enum verdict verdict = admit(&job, port);
 
+	/* It has had no answer, and should not wait for its timer. */
+	if (unlikely(responder_is_deposed(qp, job.responder)) && qp->type == IBV_QPT_RC)
+		delivery->verdict = VERDICT_AGAIN;
 	responder_release(job.responder);
 	return verdict;
 }

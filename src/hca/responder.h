@@ -57,6 +57,21 @@ static inline void responder_advance(struct responder *responder, uint32_t psn, 
 	responder->expected_psn = psn & PSN_MASK;
 	responder->msn = (responder->msn + last) & PSN_MASK;
 	responder->nak_sent = false;
+	atomic_store_explicit(&responder->steps, responder->steps + 1, memory_order_release);
+}
+
+COLD void responder_adopt(struct responder *responder, const struct responder *deposed);
+
+/*
+ * A connection's sender that was deposed may have gone on to finish its packet, and will send it
+ * again. Its progress is taken over, so that the repeat is seen as one.
+ */
+static inline void responder_catch_up(const struct qp_record *qp, struct responder *responder)
+{
+	const struct responder *spare = &qp->responders[responder == qp->responders];
+
+	if (unlikely(spare->steps == responder->steps + 1) && qp->type != IBV_QPT_UD)
+		responder_adopt(responder, spare);
 }
 
 /* Makes `held` valid, unless no receive is posted. */

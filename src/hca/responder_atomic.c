@@ -38,18 +38,13 @@ static bool operate_for_owner(struct job *job, struct extents *extents, struct a
                               enum verdict *verdict)
 {
 	const struct visit *visit = job->delivery->visit;
-	struct qp *sender = job->delivery->sender;
 	const struct payload word = remote_payload(&job->remote, extents);
 
-	if (!sender || !job->remote.mapped || !guarded_copy_works())
+	if (!job->delivery->sender || !job->remote.mapped || !guarded_copy_works())
 		return false;
 	*verdict = VERDICT_AGAIN;
-	if (!guarded_atomic(word.parts[0].iov_base, step, &visit->cancelled, visit_sequence(visit)))
-		return false;
-	/* If we were stopped just now, nobody knows that it is done: a retry would repeat it. */
-	if (unlikely(responder_is_deposed(job->qp, job->responder)))
-		sender->shared->requester.failure = IBV_WC_RETRY_EXC_ERR;
-	return true;
+	return guarded_atomic(word.parts[0].iov_base, step, &visit->cancelled,
+	                      visit_sequence(visit));
 }
 
 /* Sets `verdict` unless the atomic was carried out. */
@@ -63,13 +58,10 @@ static bool operate(struct job *job, struct extents *extents, struct atomic_step
 		return operate_for_owner(job, extents, step, verdict);
 	if (!job_page_in(job, extents, true, verdict))
 		return false;
-	uint64_t *word = extents->parts[0].iov_base;
-
-	if (step->adds)
-		step->value = __atomic_fetch_add(word, step->swap_or_add, __ATOMIC_SEQ_CST);
-	else
-		__atomic_compare_exchange_n(word, &step->value, step->swap_or_add, false,
-		                            __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+	if (extents_are_indirect(extents))
+		return extents_operate_indirect(job->hca, extents, step) ||
+		       job_copied(job, COPY_FAULT, verdict);
+	atomic_step_apply(extents->parts[0].iov_base, step);
 	return true;
 }
 

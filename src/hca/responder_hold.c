@@ -25,7 +25,8 @@ void responder_start(struct responder *responder, uint32_t sequence)
 {
 	responder->expected_psn = responder->msn = responder->offset = 0;
 	responder->message = 0;
-	responder->nak_sent = responder->heard = false;
+	responder->nak_sent = responder->heard = responder->has_staged = false;
+	responder->steps += 2; /* beyond what a deposed holder can reach */
 	responder->receives = sequence;
 	responder->holding_for = sequence - 1;
 	for (size_t i = 0; i < ARRAY_SIZE(responder->atomics); i++)
@@ -89,8 +90,8 @@ static void fence_takers(const struct fabric *fabric, struct receive_queue *queu
 
 /*
  * The holder may have stopped between any two stores. Its completion for the request in hand may
- * or may not be in the CQ. A connection's next packet is the same one again, and polling drops a
- * second completion by its sequence. The next datagram is another, so there the doubt is settled.
+ * or may not be in the CQ. On a connection it will finish or repeat that packet, and polling drops
+ * a second completion by its sequence. The next datagram is another, so there the doubt is settled.
  */
 static struct responder *depose(struct hca *hca, struct qp_record *qp)
 {
@@ -113,6 +114,22 @@ static struct responder *depose(struct hca *hca, struct qp_record *qp)
 	    cq_begin_reign(qp->cookie->recv_cq, qp, new->reign, new->receives))
 		responder_count(new);
 	return new;
+}
+
+void responder_adopt(struct responder *responder, const struct responder *deposed)
+{
+	responder->expected_psn = deposed->expected_psn;
+	responder->msn = deposed->msn;
+	responder->message = deposed->message;
+	responder->offset = deposed->offset;
+	responder->write = deposed->write;
+	responder->nak_sent = false;
+	responder->heard |= deposed->heard;
+	responder->has_staged |= deposed->has_staged;
+	responder->receives = deposed->receives;
+	memcpy(responder->atomics, deposed->atomics, sizeof(responder->atomics));
+	responder->next_atomic = deposed->next_atomic;
+	responder->steps = deposed->steps;
 }
 
 static void reclaim_spare(const struct hca *hca, struct qp_record *qp)
@@ -144,6 +161,7 @@ struct responder *responder_seize(struct hca *hca, struct qp_record *qp)
 	}
 	if (qp->type == IBV_QPT_UD)
 		reclaim_spare(hca, qp);
+	responder_catch_up(qp, responder);
 	return responder;
 }
 

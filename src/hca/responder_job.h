@@ -65,9 +65,8 @@ enum verdict job_refuse(struct job *job, const struct refusal *refusal);
 /* Checks the QP's rights and the R_Key, which nothing needs for no bytes. */
 bool job_authorise(struct job *job, struct stretch stretch, unsigned access,
                    struct extents *extents, enum verdict *verdict);
-/* False if a payload that waits in a CQ would land on the extents later. */
+/* Lands the waiting payloads that must come before this request. False if we cannot. */
 bool job_clear_the_way(const struct job *job, const struct extents *extents);
-struct payload job_reach(struct job *job, struct extents *extents);
 bool job_copied(struct job *job, enum copy_result result, enum verdict *verdict);
 bool job_page_in(struct job *job, const struct extents *extents, bool writable,
                  enum verdict *verdict);

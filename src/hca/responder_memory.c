@@ -2,7 +2,7 @@
 #include "hca/responder_job.h"
 #include "hca/window.h"
 
-/* How long a sender lets a polling receiver catch up, before it wakes the receiver's helper. */
+/* How long a sender lets a polling receiver catch up, before it lands the payloads itself. */
 enum {
 	LANDING_PATIENCE = 200
 };
@@ -57,10 +57,10 @@ bool job_authorise(struct job *job, struct stretch stretch, unsigned access,
 	return false;
 }
 
-/* False if a payload that waits in the CQ would land on the range later, and we cannot land it. */
-static bool clear_cq(const struct job *job, struct cq_record *cq, const struct iovec *range)
+/* False if such a payload waits in the CQ, and we cannot land it. */
+static bool clear_cq(const struct job *job, struct cq_record *cq, struct landing_filter filter)
 {
-	for (unsigned spins = 0; cq_has_landing_in(job->hca->fabric, cq, range); spins++) {
+	for (unsigned spins = 0; cq_has_landing(job->hca->fabric, cq, &filter); spins++) {
 		/* An XRC QP may still hold another program's receive, with its addresses. */
 		if (record_owner(&cq->record) != job->domain.owner)
 			break;
@@ -71,8 +71,8 @@ static bool clear_cq(const struct job *job, struct cq_record *cq, const struct i
 				cq_land_all(ours);
 			break;
 		}
-		if (spins == LANDING_PATIENCE)
-			return false;
+		if (spins >= LANDING_PATIENCE)
+			return cq_land_for_owner(cq, job->remote);
 		cpu_relax();
 	}
 	return true;
@@ -82,32 +82,35 @@ bool job_clear_the_way(const struct job *job, const struct extents *extents)
 {
 	struct cq_record *own = job_receive_cq(job);
 
+	if (unlikely(job->responder->has_staged) && job->traits & (OP_WRITE | OP_ATOMIC)) {
+		if (!clear_cq(job, own, (struct landing_filter){ .qp = job->qp }))
+			return false;
+		job->responder->has_staged = false;
+	}
 	for (uint32_t part = 0; part < extents->count; part++) {
-		if (!clear_cq(job, own, &extents->parts[part]))
+		const uint64_t start = (uintptr_t)extents->parts[part].iov_base;
+		const struct landing_filter range = { start, start + extents->parts[part].iov_len,
+			                              NULL };
+
+		if (!clear_cq(job, own, range))
 			return false;
 		for (size_t i = 0; i < REGION_CQS && extents->regions[part]->cqs[i]; i++) {
 			struct cq_record *cq = pool_find(job->hca->fabric, POOL_CQ,
 			                                 extents->regions[part]->cqs[i]);
 
-			if (cq && cq != own && !clear_cq(job, cq, &extents->parts[part]))
+			if (cq && cq != own && !clear_cq(job, cq, range))
 				return false;
 		}
 	}
 	return true;
 }
 
-struct payload job_reach(struct job *job, struct extents *extents)
-{
-	return job->foreign ? remote_payload(&job->remote, extents) : extents_payload(extents);
-}
-
 bool job_copied(struct job *job, enum copy_result result, enum verdict *verdict)
 {
 	if (unlikely(result == COPY_FAULT))
 		*verdict =
-			REFUSE(job, SYNDROME_NAK_OPERATION, IBV_WC_LOC_PROT_ERR,
-		               "Deregister a region before unmapping or protecting its memory.",
-		               "sent to %s, but a registered range on one side is no longer mapped",
+			REFUSE(job, SYNDROME_NAK_OPERATION, IBV_WC_LOC_PROT_ERR, MISSING_PAGE_CURE,
+		               "sent to %s, but a registered range on one side has no usable page",
 		               job_receiver(job).text);
 	else
 		*verdict = result == COPY_AGAIN     ? VERDICT_AGAIN
@@ -132,7 +135,12 @@ bool job_store(struct job *job, struct extents *extents, const struct payload *p
 		return false;
 	if (!job_page_in(job, extents, true, verdict))
 		return false;
-	const struct payload to = job_reach(job, extents);
+	const bool in_order = job->traits & (OP_WRITE | OP_LAST);
 
-	return job_copied(job, payload_move(&to, payload, job->traits & OP_WRITE), verdict);
+	if (!job->foreign)
+		return job_copied(job, extents_store(job->hca, extents, payload, in_order),
+		                  verdict);
+	const struct payload to = remote_payload(&job->remote, extents);
+
+	return job_copied(job, payload_move(&to, payload, in_order), verdict);
 }

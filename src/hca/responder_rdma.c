@@ -91,9 +91,23 @@ static uint8_t read_response(bool first, bool last)
 	            : IBV_OPCODE_RC_RDMA_READ_RESPONSE_MIDDLE;
 }
 
-/* The data is one part, or none. */
-static enum verdict answer_in_packets(struct job *job, const struct payload *data,
-                                      struct packet *reply)
+/* One packet's worth. Our own region may have become indirect since the packet before. */
+static enum copy_result fetch(struct job *job, struct region_record *region,
+                              const struct payload *from, const struct payload *to)
+{
+	if (job->foreign || !(region->access & REGION_INDIRECT))
+		return payload_move(to, from, false);
+	const struct extents part = { .count = 1,
+		                      .parts = { *from->parts },
+		                      .regions = { region } };
+
+	return extents_copy_indirect(job->hca, &part, to->parts->iov_base, false) ? COPY_DONE
+	                                                                          : COPY_FAULT;
+}
+
+/* The data is one part of `extents`, or none. */
+static enum verdict answer_in_packets(struct job *job, const struct extents *extents,
+                                      const struct payload *data, struct packet *reply)
 {
 	const uint32_t mtu = job->qp->mtu, packets = packets_for(data->length, mtu);
 	enum verdict verdict = VERDICT_DONE;
@@ -110,7 +124,9 @@ static enum verdict answer_in_packets(struct job *job, const struct payload *dat
 			};
 			const struct payload from = { &there, 1, length, data->remote };
 
-			if (!job_copied(job, payload_move(&reply->payload, &from, false), &verdict))
+			if (!job_copied(job,
+			                fetch(job, extents->regions[0], &from, &reply->payload),
+			                &verdict))
 				break;
 		}
 		reply->opcode = read_response(!index, index + 1 == packets);
@@ -141,14 +157,15 @@ enum verdict respond_to_read(struct job *job)
 		return VERDICT_DIVERT;
 	if (!job_page_in(job, &extents, false, &verdict))
 		return verdict;
-	const struct payload data = job_reach(job, &extents);
+	const struct payload data =
+		job->foreign ? remote_payload(&job->remote, &extents) : extents_payload(&extents);
 
 	if (unlikely(data.remote && !remote_is_reachable(data.remote)))
 		return VERDICT_UNREACHABLE;
 	if (((job->responder->expected_psn - packet->psn) & PSN_MASK) < packets)
 		job_advance(job, packets);
-	if (!packet->whole_mtu || job->responder->route.watched)
-		return answer_in_packets(job, &data, &reply);
+	if (!packet->whole_mtu || job->responder->route.watched || extents_are_indirect(&extents))
+		return answer_in_packets(job, &extents, &data, &reply);
 	reply.opcode = read_response(true, true);
 	reply.whole_mtu = job->qp->mtu;
 	reply.payload = data;

@@ -127,6 +127,8 @@ static enum verdict receive(struct job *job, const struct payload *payload, uint
 	if (!find_room(job, offset, payload->length, &extents, &verdict))
 		return verdict;
 	struct completion entry = job_completion(job, offset + payload->length);
+
+	job->responder->has_staged |= payload->length > CQ_LAZY_MAX;
 	const bool carried =
 		job->foreign &&
 		(job->traits & (OP_FIRST | OP_LAST | OP_INVALIDATE)) == (OP_FIRST | OP_LAST) &&
@@ -135,7 +137,8 @@ static enum verdict receive(struct job *job, const struct payload *payload, uint
 
 	if (!carried) {
 		/* It came by inbox, perhaps only for want of a stage. */
-		if (!job->delivery->sender && job->traits & OP_LAST)
+		if (!job->delivery->sender && job->traits & OP_LAST && extents.count &&
+		    !extents.regions[0]->in_segment)
 			cq_wish_for_stage(job_receive_cq(job), &entry, entry.byte_len);
 		if (!job_store(job, &extents, payload, &verdict) ||
 		    (unlikely(job->traits & OP_INVALIDATE) && !invalidate(job, &entry, &verdict)))

@@ -91,7 +91,8 @@ static void cancel(struct visit *visit, uint32_t sequence)
 		__atomic_store_n(&visit->remote[i].iov_len, 0, __ATOMIC_SEQ_CST);
 }
 
-static COLD bool await_slowly(struct hca *hca, struct visit *visit, uint32_t sequence)
+static COLD bool await_slowly(struct hca *hca, struct visit *visit, uint32_t sequence,
+                              bool cancels_ours)
 {
 	const handle_t owner = record_owner(&visit->record);
 	const struct member_record *member = pool_find(hca->fabric, POOL_MEMBER, owner);
@@ -103,7 +104,8 @@ static COLD bool await_slowly(struct hca *hca, struct visit *visit, uint32_t seq
 		if (!member_record_alive(member) &&
 		    !strchr("RD", thread_state(hca, member, visit->thread)))
 			break;
-		if (owner != hca->member->handle && is_stuck(hca, member, visit, since)) {
+		if ((cancels_ours || owner != hca->member->handle) &&
+		    is_stuck(hca, member, visit, since)) {
 			cancel(visit, sequence);
 			if (is_stuck(hca, member, visit, since))
 				return visit->state >> 32 != sequence;
@@ -116,19 +118,24 @@ static COLD bool await_slowly(struct hca *hca, struct visit *visit, uint32_t seq
 	return true;
 }
 
-bool visit_await(struct hca *hca, struct visit *visit)
+static bool await_one(struct hca *hca, struct visit *visit, bool cancels_ours)
 {
 	const uint32_t sequence = (uint32_t)(visit->state >> 32);
 
 	for (unsigned spins = 0; sequence & 1 && visit->state >> 32 == sequence; spins++) {
 		if (spins == SPINS)
-			return await_slowly(hca, visit, sequence);
+			return await_slowly(hca, visit, sequence, cancels_ours);
 		cpu_relax();
 	}
 	return true;
 }
 
-bool visits_await(struct hca *hca, handle_t member)
+bool visit_await(struct hca *hca, struct visit *visit)
+{
+	return await_one(hca, visit, false);
+}
+
+static bool await_all(struct hca *hca, handle_t member, bool cancels_ours)
 {
 	const struct visitor *self = pthread_getspecific(hca->visit_key);
 	bool all_left = true;
@@ -137,8 +144,18 @@ bool visits_await(struct hca *hca, handle_t member)
 		if ((!self || visit != self->visit) &&
 		    (record_owner(&visit->record) == member || (handle_t)visit->state == member ||
 		     (handle_t)visit->state == VISIT_ANYONE))
-			all_left &= visit_await(hca, visit);
+			all_left &= await_one(hca, visit, cancels_ours);
 	return all_left;
+}
+
+bool visits_await(struct hca *hca, handle_t member)
+{
+	return await_all(hca, member, false);
+}
+
+void visits_await_under_malloc(struct hca *hca)
+{
+	await_all(hca, hca->member->handle, true);
 }
 
 static void free_remains(const struct fabric *fabric, const struct remains *remains)

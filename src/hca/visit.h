@@ -75,6 +75,11 @@ static inline bool visit_is_cancelled(const struct visit *visit)
 bool visit_await(struct hca *hca, struct visit *visit);
 /* The same for every visit by or to a member, but the caller's own. */
 bool visits_await(struct hca *hca, handle_t member);
+/*
+ * The same for our own member, by a caller that may hold an allocator's lock. Our other threads may
+ * be waiting for that, so they too are cancelled if they sleep for long.
+ */
+void visits_await_under_malloc(struct hca *hca);
 
 /* What a destroyed object had in the segment. */
 struct remains {

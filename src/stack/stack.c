@@ -15,7 +15,6 @@
 #include "sm/manager.h"
 
 #include <string.h>
-#include <sys/prctl.h>
 
 /* How long an exiting program waits for room in its peers' inboxes. */
 #define FAREWELL_TIME (200 * MSEC)
@@ -136,8 +135,6 @@ static int open_and_join(struct stack *stack, int folder, const char *host, bool
 
 	if (result)
 		return result;
-	/* Under Yama, peers that are not our ancestors reach our memory only if we allow it. */
-	sys(prctl, PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0L, 0L, 0L);
 	result = join(stack, folder, host, helper, err);
 	if (result < 0)
 		fabric_close(&stack->fabric);

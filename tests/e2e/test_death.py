@@ -196,16 +196,20 @@ class KilledWithoutCrossMemoryCalls(Killed):
 
 
 class IdleSurvivor(DeathTest):
-    def test_gets_a_qp_error(self) -> None:
+    def test_gets_a_qp_error_on_request(self) -> None:
+        self.fabric.set("all", "peer.death=error")
         victim, survivor = self.pair("idle")
         self.kill_alive(victim)
         survivor.finish()
 
-    def test_hears_nothing_if_deaths_are_silent(self) -> None:
-        self.fabric.set("all", "peer.death=silent")
+    def test_hears_nothing_but_why_names_the_dead(self) -> None:
         victim, survivor = self.pair("idle-unaware")
         self.kill_alive(victim)
         survivor.finish()
+        self.assertRegex(
+            self.fabric.why_text(),
+            rf"survivor \(pid {victim.pid}\) was killed .* its n1 QP \w+ was connected to n2 QP",
+        )
 
 
 class Stopped(DeathTest):

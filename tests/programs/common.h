@@ -73,6 +73,7 @@ struct end_options {
 	struct ibv_qp_cap cap;
 	enum ibv_mtu mtu;
 	uint8_t timeout, retry_count, rnr_retry, min_rnr_timer;
+	uint8_t gid_index; /* on Ethernet */
 };
 
 /* What the other side needs to know. */
@@ -180,7 +181,8 @@ static inline void end_init(struct end *end)
 		                          .timeout = 14,
 		                          .retry_count = 7,
 		                          .rnr_retry = 7,
-		                          .min_rnr_timer = 12 } };
+		                          .min_rnr_timer = 12,
+		                          .gid_index = ROCE_GID_INDEX } };
 }
 
 /* Gives the end a new QP, in state INIT. */
@@ -225,7 +227,7 @@ static inline struct end_address end_address(const struct end *end)
 
 	CHECK_EQ(ibv_query_port(end->context, 1, &port), 0);
 	if (port.link_layer == IBV_LINK_LAYER_ETHERNET)
-		CHECK_EQ(ibv_query_gid(end->context, 1, ROCE_GID_INDEX, &gid), 0);
+		CHECK_EQ(ibv_query_gid(end->context, 1, end->options.gid_index, &gid), 0);
 	return (struct end_address){ .buffer = (uintptr_t)end->buffer,
 		                     .rkey = end->mr->rkey,
 		                     .qpn = end->qp->qp_num,
@@ -259,7 +261,7 @@ static inline void end_join(struct end *end, struct end_address peer)
 	attr.ah_attr.is_global = !peer.lid;
 	if (!peer.lid)
 		attr.ah_attr.grh = (struct ibv_global_route){ .dgid = peer.gid,
-			                                      .sgid_index = ROCE_GID_INDEX,
+			                                      .sgid_index = end->options.gid_index,
 			                                      .hop_limit = 64 };
 	CHECK_EQ(ibv_modify_qp(end->qp, &attr, to_rtr), 0);
 	attr.qp_state = IBV_QPS_RTS;

@@ -73,8 +73,22 @@ static void idle_unaware(struct end *end)
 
 static void orphan(struct end *end)
 {
+	struct ibv_async_event event;
+	struct ibv_cq *cq;
+	void *context;
+
+	end->options.with_channel = true;
+	end_open(end);
+	post_receive(end, 0, 64);
+	CHECK(!ibv_req_notify_cq(end->cq, 0));
 	connect_and_say(end);
 	expect_async_event(end, IBV_EVENT_DEVICE_FATAL);
+	CHECK(!ibv_get_cq_event(end->channel, &cq, &context));
+	expect_completion(end->cq, IBV_WC_WR_FLUSH_ERR);
+	for (int again = 0; again < 2; again++) {
+		CHECK(ibv_get_async_event(end->context, &event) && errno == EIO);
+		CHECK(ibv_get_cq_event(end->channel, &cq, &context) && errno == EIO);
+	}
 }
 
 /* The client has no descriptor left when it first has to wake the server. */

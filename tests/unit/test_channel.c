@@ -33,15 +33,14 @@ static int stop(void **state UNUSED)
 	return 0;
 }
 
-static void write_token(handle_t cq, uint32_t arming)
+static void write_token(handle_t cq)
 {
-	assert_true(bell_ring(hca->member->bells, POOL_CHANNEL, channel_handle(channel),
-	                      (uint64_t)cq << 32 | arming));
+	assert_true(bell_ring(hca->member->bells, POOL_CHANNEL, channel_handle(channel), cq));
 }
 
 static void repeat_last_token(const struct cq *cq)
 {
-	write_token(record_handle(&cq->shared->record), cq->last_event);
+	write_token(record_handle(&cq->shared->record));
 }
 
 /* NULL if there is none. */
@@ -78,14 +77,34 @@ static void a_repeated_token_is_an_event_only_for_an_armed_cq(void **state UNUSE
 static void a_token_for_a_cq_that_is_gone_does_not_block_the_reader(void **state UNUSED)
 {
 	assert_int_equal(cq_arm(cqs[1], true), 0);
-	write_token(record_handle(&cqs[0]->shared->record) + POOL_CAPACITY, 1);
+	write_token(record_handle(&cqs[0]->shared->record) + POOL_CAPACITY);
 	assert_ptr_equal(take_event(), &sinks[1]);
 	check_one_event_for_one_arming(1);
+}
+
+static void events_beyond_the_fifo_are_kept_but_go_with_their_cq(void **state UNUSED)
+{
+	enum {
+		EACH = 9000
+	};
+	unsigned taken = 0;
+
+	for (unsigned i = 0; i < 2 * EACH; i++) {
+		assert_int_equal(cq_arm(cqs[i % 2], false), 0);
+		channel_fire(hca, cqs[i % 2]->shared, false);
+	}
+	assert_int_equal(cq_destroy(cqs[0]), 0);
+	assert_int_equal(cq_create(hca, &(uint32_t){ 4 }, channel, &sinks[0], &cqs[0]), 0);
+	for (const struct event_sink *sink; (sink = take_event()); taken++)
+		assert_ptr_equal(sink, &sinks[1]);
+	assert_int_equal(taken, EACH);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(
+			events_beyond_the_fifo_are_kept_but_go_with_their_cq, start, stop),
 		cmocka_unit_test_setup_teardown(a_repeated_token_is_an_event_only_for_an_armed_cq,
 		                                start, stop),
 		cmocka_unit_test_setup_teardown(

@@ -45,6 +45,7 @@ enum twist {
 	SHARED_QUEUE,
 	RECEIVE_IN_SEGMENT,
 	PEER_ARMED,
+	OVER_WAITING_SEND,
 	/* With these, a Write is not predicted, */
 	IMMEDIATE,
 	BAD_REMOTE_KEY,
@@ -52,7 +53,6 @@ enum twist {
 	REGION_FORBIDS_WRITES,
 	PEER_FORBIDS_WRITES,
 	PEER_OF_OTHER_PD,
-	OVER_WAITING_SEND,
 	/* with these, a Send is not, */
 	LONG,
 	SCATTERED,
@@ -243,8 +243,8 @@ static void post_receive(struct pair *pair, struct ibv_recv_wr *receive)
 /* Teaches a who its peer is, and b's CQ to stage both sizes. */
 static void warm_up(struct pair *pair)
 {
-	for (uint32_t length = 200; length < ROOM; length *= 15) {
-		struct ibv_sge sge = end_sge(&pair->a, 0, length);
+	for (unsigned i = 0; i < 70; i++) {
+		struct ibv_sge sge = end_sge(&pair->a, 0, i % 2 ? 200 : 3000);
 		struct ibv_sge room = end_sge(&pair->b, ROOM, ROOM);
 
 		post_receive(pair, &(struct ibv_recv_wr){ .sg_list = &room, .num_sge = 1 });

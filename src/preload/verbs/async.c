@@ -18,6 +18,7 @@ struct async_queue {
 	/* Under process_lock */
 	struct stack *_Atomic stack;
 	struct list events;
+	_Atomic bool ended; /* the device has gone: once the events are read, reading fails */
 };
 
 struct event {
@@ -45,7 +46,14 @@ static void push(struct async_queue *queue, struct async_source *source, uint64_
 
 static void raise_for_device(struct event_sink *sink, enum ibv_event_type type, uint8_t port)
 {
-	push(container_of(sink, struct async_queue, watch.sink), NULL, port, type);
+	struct async_queue *queue = container_of(sink, struct async_queue, watch.sink);
+
+	push(queue, NULL, port, type);
+	if (type != IBV_EVENT_DEVICE_FATAL)
+		return;
+	queue->ended = true;
+	/* The descriptor stays readable for good, and every blocked reader wakes. */
+	sys(write, queue->counter, &(uint64_t){ INT64_MAX }, sizeof(uint64_t));
 }
 
 static void raise_for_source(struct event_sink *sink, enum ibv_event_type type, uint8_t port UNUSED)
@@ -94,7 +102,9 @@ static ssize_t read_event(struct file *file, int fd, void *bytes, size_t room)
 	do {
 		if (real()->read(fd, &count, sizeof(count)) < 0)
 			return -errno;
-	} while (!(event = pop(queue)));
+	} while (!(event = pop(queue)) && !queue->ended);
+	if (!event)
+		return -EIO;
 	memcpy(bytes, &event->description, sizeof(event->description));
 	free(event);
 	return sizeof(struct ib_uverbs_async_event_desc);
@@ -177,6 +187,7 @@ int async_attach(struct async_queue *queue, struct stack *stack)
 
 	if (first && result == 0) {
 		drop_all(queue);
+		queue->ended = false;
 		queue->stack = stack;
 	}
 	process_unlock();
