@@ -55,6 +55,11 @@ class Programs(SdpTest):
     def test_io_uring(self) -> None:
         self.check_cases("sdp_uring", 3)
 
+    def test_in_a_network_namespace(self) -> None:
+        cases = ["over_exec_without_environment", "on_standard_io"]
+        self.fabric.softband("run", "--sdp", "--ipoib", "sdp_passing", *cases)
+        self.assertEqual(self.established(), 4)
+
     def check_endings(self, rounds: int) -> None:
         self.start("n1", "sdp_endings", rounds, env={"ALWAYS_USE_SDP": "1"}).finish(timeout=120)
         self.assert_all_freed()

@@ -281,7 +281,7 @@ static void relay(int fd)
 static void on_standard_io(void)
 {
 	const struct sockaddr_in own = address_of(ends[1]), other = address_of(ends[0]);
-	struct sockaddr_in peer;
+	struct sockaddr_in peer = { 0 };
 	char line[16];
 
 	say(ends[0], "question\n");
@@ -452,6 +452,32 @@ static void a_closed_peer_is_relayed(void)
 	}
 }
 
+static void ipv6_is_relayed(void)
+{
+	struct sockaddr_in6 address = { .sin6_family = AF_INET6 };
+	const int listener = socket(AF_INET6, SOCK_STREAM, 0);
+	socklen_t size = sizeof(address);
+
+	set_option(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	CHECK(listen(listener, 4) == 0 &&
+	      !getsockname(listener, (struct sockaddr *)&address, &size));
+	/* The second round's connections come from a relayed listener. */
+	for (int i = 0; i < 4; i++) {
+		const int fd = socket(AF_INET6, SOCK_STREAM, 0);
+
+		CHECK(inet_pton(AF_INET6, i % 2 ? "::1" : "::ffff:127.0.0.1", &address.sin6_addr));
+		CHECK(connect(fd, (struct sockaddr *)&address, size) == 0);
+		const int accepted = i < 2 ? accept(listener, NULL, NULL)
+		                           : (int)syscall(SYS_accept, listener, NULL, NULL);
+
+		relay(fd);
+		relay(accepted);
+		say(fd, "x");
+		hear(accepted, "x");
+		check_route(accepted, true);
+	}
+}
+
 static void sigio(void)
 {
 	sigset_t signals;
@@ -533,6 +559,7 @@ static const struct test_case CASES[] = {
 	CASE(urgent_bytes_are_relayed),
 	CASE(resets_are_relayed),
 	CASE(a_closed_peer_is_relayed),
+	CASE(ipv6_is_relayed),
 	CASE(sigio),
 	CASE(set_up_after_a_fork),
 	CASE(two_processes_in_one_epoll),

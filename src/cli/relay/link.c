@@ -84,6 +84,7 @@ int link_to_socket(int real, int spare, const struct sdp_ends *ends)
 	const union cma_address to = name_of(spare);
 	const long flags = sys(fcntl, real, F_GETFL);
 
+	set_option(real, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0); /* it would put the connect off */
 	/* A client's is bound already. */
 	set_option(real, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
 	bind_host(real, sdp_name(ends, false));

@@ -28,6 +28,12 @@ struct source {
 	void (*ready)(struct relays *relays, struct source *source);
 };
 
+/* A program whose request has yet to come. */
+struct caller {
+	struct source source;
+	struct list link;
+};
+
 /* A socket that is linked, or a listener that is passing or relayed. */
 struct relay {
 	struct source link; /* a listener has none */
@@ -49,7 +55,7 @@ struct relays {
 	struct sdp_waiter waiter;
 	struct timer_heap timers;
 	nsec_t clock_set_to;
-	struct list due;
+	struct list due, callers;
 	struct list buckets[SDP_WAITER_BUCKETS];
 };
 
@@ -293,6 +299,13 @@ static int answer(struct relays *relays, const struct relay_request *request, co
 	return 0;
 }
 
+static void dismiss(struct caller *caller)
+{
+	sys_close(caller->source.fd);
+	list_remove(&caller->link);
+	free(caller);
+}
+
 /* The program's socket is closed before the answer, so that its own close is the last. */
 static void on_request(struct relays *relays, struct source *source)
 {
@@ -313,8 +326,7 @@ static void on_request(struct relays *relays, struct source *source)
 	sys_close(fds[0]);
 	sys_close(fds[1]);
 	sys(sendto, source->fd, &result, sizeof(result), MSG_NOSIGNAL, NULL, 0);
-	sys_close(source->fd);
-	free(source);
+	dismiss(container_of(source, struct caller, source));
 }
 
 static void on_listener(struct relays *relays, struct source *source)
@@ -323,14 +335,16 @@ static void on_listener(struct relays *relays, struct source *source)
 
 	while ((fd = (int)sys(accept4, source->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >=
 	       0) {
-		struct source *caller = malloc(sizeof(*caller));
+		struct caller *caller = malloc(sizeof(*caller));
 
-		if (caller)
-			*caller = (struct source){ fd, on_request };
-		if (!caller || watch(relays, caller, EPOLLIN)) {
-			free(caller);
+		if (!caller) {
 			sys_close(fd);
+			continue;
 		}
+		caller->source = (struct source){ fd, on_request };
+		list_append(&relays->callers, &caller->link);
+		if (watch(relays, &caller->source, EPOLLIN))
+			dismiss(caller);
 	}
 }
 
@@ -391,8 +405,8 @@ void relays_serve(struct relays *relays)
 	sdp_waiter_collect(&relays->waiter, stir_bucket);
 	list_init(&turn);
 	list_move_all(&turn, &relays->due);
-	while (!list_empty(&turn))
-		tend(relays, list_first(&turn, struct relay, in_turn));
+	list_for_each(struct relay, relay, &turn, in_turn)
+		tend(relays, relay);
 	if (!list_empty(&relays->due))
 		sdp_waiter_ring(&relays->waiter);
 	set_clock(relays);
@@ -440,6 +454,7 @@ struct relays *relays_open(struct stack *stack, struct error *err)
 		relays->stack = stack;
 		relays->network = relay_network();
 		list_init(&relays->due);
+		list_init(&relays->callers);
 		for (size_t i = 0; i < ARRAY_SIZE(relays->buckets); i++)
 			list_init(&relays->buckets[i]);
 		result = open_sources(relays);

@@ -137,7 +137,8 @@ static void let_go(struct stream *stream)
 
 static bool attach(struct stream *stream, struct stack *stack)
 {
-	stream->stack = used_stack = stack;
+	stream->stack = stack;
+	used_stack = stack;
 	return (stream->socket = sdp_attach(stack->sdp, stream->hold.socket));
 }
 
