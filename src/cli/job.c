@@ -29,9 +29,14 @@ static bool has_file(const struct job *job, const char *name)
 	return faccessat(job->directory.fd, name, F_OK, 0) == 0;
 }
 
-static void close_files(const struct job *job)
+static void give_up_lease(struct job *job)
 {
 	sys_close(job->written);
+	job->written = -1;
+}
+
+static void close_files(const struct job *job)
+{
 	sys_close(job->lease);
 	sys_close(job->owned);
 	sys_close(job->directory.fd);
@@ -65,8 +70,9 @@ void job_close(struct job *job)
 {
 	const char *path = job->directory.path;
 
+	give_up_lease(job);
 	job_processes_signal(ENV_JOB, path, SIGTERM);
-	if (!job_processes_await(ENV_JOB, path, clock_now() + TERM_GRACE))
+	if (!await_programs(job, TERM_GRACE))
 		job_processes_kill(ENV_JOB, path);
 	job_fabrics_end(path);
 	folder_empty(job->directory.fd, (const char *const[]){ OWNED_FILE, NULL });
@@ -268,7 +274,6 @@ int job_run(struct job *job, int (*start)(void *context), void *context, struct 
 	                                      error_of_start(errno))
 	                               : 0;
 
-	sys_close(job->written);
-	job->written = -1;
+	give_up_lease(job);
 	return status ?: pass_signals_on(command, &signals);
 }

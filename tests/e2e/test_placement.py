@@ -3,6 +3,7 @@
 import signal
 
 from harness import FabricTest, require
+from rig import Word
 from test_other_users import OTHER, TwoUsers
 
 # As MPICH's launcher does: log in to a host, and there start the rank with the launcher's variables.
@@ -25,7 +26,7 @@ LID = "/sys/class/infiniband/softband0/ports/1/lid"
 class ForwardedEnvironment(FabricTest):
     def setUp(self) -> None:
         self.fabric.up()
-        self.launch = ["python3", self.fabric.write("launcher.py", LAUNCHER), "launch"]
+        self.launch: list[Word] = ["python3", self.fabric.write("launcher.py", LAUNCHER), "launch"]
 
     def lid(self, host: str) -> str:
         return self.fabric.run_on(host, "cat", LID).stdout.strip()
