@@ -6,6 +6,7 @@
  * `softband run` became, and of programs that use RDMA.
  */
 #include "base/program.h"
+#include "base/ptracer.h"
 #include "base/sys.h"
 #include "fabric/folder.h"
 #include "preload/paths/path.h"
@@ -97,7 +98,9 @@ static void examine(const char *name, bool searches, char *const *words, char *c
 #define EXEC(call)                                                                                 \
 	({                                                                                         \
 		struct stack *locked_ = streams_prepare_exec();                                    \
+		ptracer_before_exec();                                                             \
 		const int result_ = (call), errno_after_ = errno;                                  \
+		ptracer_after_exec();                                                              \
 		streams_resume(locked_);                                                           \
 		errno = errno_after_;                                                              \
 		result_;                                                                           \

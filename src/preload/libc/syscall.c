@@ -3,8 +3,11 @@
  * their libc functions. A socket that is used through here is relayed, and left to the kernel.
  */
 #include "base/sys.h"
+#include "preload/pinning.h"
 #include "preload/real.h"
 #include "preload/stream/stream.h"
+
+#include <sys/prctl.h>
 
 static long pass_on(long number, const long words[6])
 {
@@ -50,6 +53,8 @@ static long call_libc(long number, const long words[6])
 		return listen(fd, (int)words[1]);
 	case SYS_sendmsg:
 		return sendmsg(fd, second, (int)words[2]);
+	case SYS_prctl:
+		return prctl(fd, words[1], words[2], words[3], words[4]);
 	case SYS_execve:
 		return execve(first, second, third);
 	case SYS_execveat:
@@ -90,12 +95,14 @@ static bool prepare(long number, const long words[6])
 	case SYS_dup:
 	case SYS_dup3:
 	case SYS_sendmsg:
-	case SYS_execve:
-	case SYS_execveat:
 	case SYS_epoll_ctl:
 	case SYS_epoll_pwait:
 	case SYS_epoll_pwait2:
 		return files_exist();
+	case SYS_prctl:
+	case SYS_execve:
+	case SYS_execveat:
+		return true;
 	case SYS_fcntl:
 	case SYS_connect:
 	case SYS_listen:
@@ -145,7 +152,7 @@ EXPORT __attribute__((no_sanitize("address"))) long syscall(long number, ...)
 		pthread_setcancelstate(cancel_state, NULL);
 		return result;
 	}
-	result = pass_on(number, words);
+	result = mappings_syscall(number, words);
 	if (unlikely(number == SYS_io_uring_setup || number == SYS_io_uring_enter) && result >= 0)
 		bypass_note();
 	return result;
