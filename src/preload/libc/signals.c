@@ -10,6 +10,9 @@
 
 #include <ucontext.h>
 
+/* That sanitizer calls these before our watched code can run, and defers signals itself. */
+#ifndef __SANITIZE_THREAD__
+
 typedef void handler_t(int number, siginfo_t *info, void *context);
 
 static struct {
@@ -92,3 +95,5 @@ EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler)
 	return after_libc(number, real()->__sysv_signal(number, handler));
 }
 EXPORT_ALIAS(sysv_signal, __sysv_signal);
+
+#endif
