@@ -6,6 +6,7 @@
 #define ASK_AGAIN (2 * MSEC)
 #define ASK_AGAIN_MAX (200 * MSEC)
 #define FAREWELL_PATIENCE (20 * MSEC)
+#define SALVAGE_PATIENCE (100 * MSEC)
 
 static void alert_supervisor(struct sdp *sdp)
 {
@@ -248,6 +249,18 @@ static void salvage(const struct fabric *fabric, struct socket_record *record)
 	record->state = record->state == SDP_CONNECTING ? SDP_REFUSED : SDP_CLOSED;
 }
 
+/* The dead process may also have held it as another member or by a link, which end a little later.
+ */
+static bool awaits_last_holder(struct sdp *sdp, struct socket_record *record)
+{
+	const nsec_t now = member_now(sdp->member);
+
+	if (record->state != SDP_OPEN || record->unaccepted || !socket_is_held(sdp->fabric, record))
+		return false;
+	record->salvage_at = record->salvage_at ?: now + SALVAGE_PATIENCE;
+	return now < record->salvage_at;
+}
+
 /* Its owner died while passing it on, and so with its state in order. */
 static void take_back(struct sdp *sdp, struct socket_record *record, handle_t dead)
 {
@@ -281,6 +294,7 @@ static bool settle_passings(struct sdp *sdp, handle_t dead)
 bool sdp_reap(struct sdp *sdp, handle_t dead)
 {
 	const struct fabric *fabric = sdp->fabric;
+	bool finished = true;
 
 	if (!settle_passings(sdp, dead))
 		return false;
@@ -290,6 +304,10 @@ bool sdp_reap(struct sdp *sdp, handle_t dead)
 		    record->host >= fabric->root->host_count ||
 		    fabric->hosts[record->host].powered_off)
 			continue;
+		if (record->delicate && awaits_last_holder(sdp, record)) {
+			finished = false;
+			continue;
+		}
 		if (record->delicate || record->state == SDP_CONNECTING) {
 			/* It may not have reached its listener's queue. */
 			record->unaccepted = 0;
@@ -301,5 +319,5 @@ bool sdp_reap(struct sdp *sdp, handle_t dead)
 		alarm_raise_surely(sdp, record);
 		custody_take_up(sdp, record);
 	}
-	return true;
+	return finished;
 }

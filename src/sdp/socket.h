@@ -178,6 +178,7 @@ struct socket_record {
 	_Atomic uint64_t identity;
 	struct sdp_ends ends;
 	uint32_t qpn, peer_qpn;
+	nsec_t salvage_at;
 	_Atomic handle_t other_end; /* see remainder.c */
 
 	CACHE_ALIGNED struct alarm alarm;

@@ -1,6 +1,6 @@
 /*
  * sdp_endings ROUNDS: bytes that a call has accepted arrive, however their sender ends. Each round
- * is a short life of a process that calls or accepts. It holds for kernel TCP too.
+ * is a short life of a process that calls, accepts or inherits. It holds for kernel TCP too.
  */
 #include "endings.h"
 #include "sdp_cases.h"
@@ -11,8 +11,16 @@ enum {
 	WINDOW = 30000 /* what TCP is sure to have delivered when a reset discards the rest */
 };
 
+enum role {
+	CALLS,
+	ACCEPTS,
+	INHERITS,
+	ROLES,
+};
+
 struct round {
-	bool accepts, closes;
+	enum role role;
+	bool closes;
 	bool is_killed;    /* by the reader, at any instruction, while it writes without end */
 	bool is_spoken_to; /* and never reads, so that its end is a reset */
 	enum ending ending;
@@ -24,7 +32,7 @@ static volatile size_t *accepted;
 
 static struct round choose(uint64_t *random)
 {
-	struct round round = { .accepts = next_random(random) % 2,
+	struct round round = { .role = next_random(random) % ROLES,
 		               .closes = next_random(random) % 2,
 		               .is_killed = next_random(random) % 3 == 0,
 		               .ending = next_random(random) % ENDINGS,
@@ -57,13 +65,27 @@ static void write_and_end(int fd, const struct round *round)
 
 static void live(int listener, int channel, const struct round *round)
 {
-	if (!round->accepts)
+	if (round->role == INHERITS && close(ends[0]) == 0)
+		write_and_end(ends[1], round);
+	if (round->role == CALLS)
 		write_and_end(connect_to(AF_INET, address_of(listener)), round);
 	const int own = listen_on_loopback(AF_INET);
 	const struct sockaddr_in address = address_of(own);
 
 	CHECK(write(channel, &address, sizeof(address)) == sizeof(address));
 	write_and_end(accept(own, NULL, NULL), round);
+}
+
+static int meet(int listener, int channel, enum role role)
+{
+	struct sockaddr_in address;
+
+	if (role == CALLS)
+		return accept(listener, NULL, NULL);
+	if (role == INHERITS)
+		return close(ends[1]) ?: ends[0];
+	CHECK(read(channel, &address, sizeof(address)) == sizeof(address));
+	return connect_to(AF_INET, address);
 }
 
 static void read_to_end(int fd, pid_t child, const struct round *round)
@@ -85,7 +107,6 @@ static void read_to_end(int fd, pid_t child, const struct round *round)
 int main(int argc, char **argv)
 {
 	const int listener = listen_on_loopback(AF_INET);
-	struct sockaddr_in address;
 	uint64_t random = 1;
 	int channel[2];
 
@@ -98,12 +119,11 @@ int main(int argc, char **argv)
 
 		*accepted = 0;
 		alarm(2 * LONG / 1000);
+		if (round.role == INHERITS)
+			make_pair(AF_INET, ends);
 		IN_CHILD(child)
 			live(listener, channel[1], &round);
-		CHECK(!round.accepts ||
-		      read(channel[0], &address, sizeof(address)) == sizeof(address));
-		const int fd =
-			round.accepts ? connect_to(AF_INET, address) : accept(listener, NULL, NULL);
+		const int fd = meet(listener, channel[0], round.role);
 
 		if (round.is_spoken_to)
 			send(fd, "x", 1, MSG_NOSIGNAL);

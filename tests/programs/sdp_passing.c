@@ -402,6 +402,16 @@ static void relayed_while_threads_wait(void)
 		CHECK(pthread_join(threads[i], NULL) == 0);
 }
 
+static void relayed_by_another_process(void)
+{
+	IN_CHILD(child)
+		relay(ends[1]);
+	reap(child);
+	say(ends[0], "x");
+	wait_in_epoll(&ends[1]);
+	hear(ends[1], "x");
+}
+
 static void relayed_amid_a_read(void)
 {
 	pthread_t thread;
@@ -501,6 +511,7 @@ static void set_up_after_a_fork(void)
 
 	IN_CHILD(child) {
 		hear(ends[1], "go");
+		wait_in_epoll(&(int){ listener });
 		const int accepted = accept(listener, NULL, NULL);
 
 		say(fd, "x");
@@ -555,6 +566,7 @@ static const struct test_case CASES[] = {
 	CASE(closed_inline),
 	CASE(a_ring_by_syscall),
 	CASE(relayed_while_threads_wait),
+	CASE(relayed_by_another_process),
 	CASE(relayed_amid_a_read),
 	CASE(urgent_bytes_are_relayed),
 	CASE(resets_are_relayed),

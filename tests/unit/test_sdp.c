@@ -487,19 +487,14 @@ static ssize_t get_all(const struct end *end, size_t size)
 	return got;
 }
 
-static void kill_inside(const struct end *end)
-{
-	assert_int_equal(put(end, PATTERN), PATTERN);
-	assert_true(connection_of(end->socket)->source.queue.size);
-	end->socket->shared->delicate = true;
-	sim_kill(sim, end->stack);
-	sim_settle(sim);
-}
-
 static void a_death_inside_a_socket_loses_no_byte(void **state UNUSED)
 {
 	connect_pair(ends);
-	kill_inside(&ends[CLIENT]);
+	assert_int_equal(put(&ends[CLIENT], PATTERN), PATTERN);
+	assert_true(connection_of(ends[CLIENT].socket)->source.queue.size);
+	ends[CLIENT].socket->shared->delicate = true;
+	sim_kill(sim, ends[CLIENT].stack);
+	sim_settle(sim);
 	assert_int_equal(get_all(&ends[SERVER], PATTERN), 0);
 	sim_advance(sim, SEC);
 	assert_int_equal(pool_live_count(&sim->fabric, POOL_SDP_SOCKET), 2);
@@ -509,7 +504,12 @@ static void it_is_no_clean_end_while_another_holds_the_socket(void **state UNUSE
 {
 	connect_pair(ends);
 	share(&ends[CLIENT], "n1");
-	kill_inside(&ends[CLIENT]);
+	assert_int_equal(put(&ends[CLIENT], PATTERN), PATTERN);
+	ends[CLIENT].socket->shared->delicate = true;
+	assert_false(stack_reap(sim->supervisor, ends[CLIENT].stack->member.handle));
+	sim->now += SEC;
+	sim_kill(sim, ends[CLIENT].stack);
+	sim_settle(sim);
 	assert_int_equal(get_all(&ends[SERVER], PATTERN), -ECONNRESET);
 }
 

@@ -85,13 +85,14 @@ struct stream *stream_recognise(int fd)
 		return NULL;
 	const uint16_t port = cma_address_number(&own);
 
-	for (const nsec_t until = clock_now() + NAMING_PATIENCE;
-	     !find(view, relay_identity(port, &peer), &summary); sys(nanosleep, &pause, NULL))
-		if (!find(view, relay_identity(port, NULL), &summary) || clock_now() > until)
-			return find(view, relay_identity(port, &peer), &summary)
-			               ? create_relayed(fd, &summary.ends)
-			               : NULL;
-	return create_relayed(fd, &summary.ends);
+	for (const nsec_t until = clock_now() + NAMING_PATIENCE;; sys(nanosleep, &pause, NULL)) {
+		const bool may_be_unnamed = find(view, relay_identity(port, NULL), &summary);
+
+		if (find(view, relay_identity(port, &peer), &summary))
+			return create_relayed(fd, &summary.ends);
+		if (!may_be_unnamed || clock_now() > until)
+			return NULL;
+	}
 }
 
 void stream_look_for_listener(struct stream *stream, int fd)

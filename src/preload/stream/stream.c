@@ -10,6 +10,8 @@
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
+/* For the list, the holds and the tokens. No other of the preload's is taken under it. */
+static pthread_mutex_t holds = PTHREAD_MUTEX_INITIALIZER;
 static struct list streams = { &streams, &streams };
 static struct stack *_Atomic used_stack;
 
@@ -34,12 +36,25 @@ static struct token get_token(uint32_t host)
 	return token.fd < 0 ? (struct token){ -1, 0 } : token;
 }
 
+static void holds_lock(void)
+{
+	signals_defer();
+	pthread_mutex_lock(&holds);
+}
+
+static void holds_unlock(void)
+{
+	pthread_mutex_unlock(&holds);
+	signals_admit();
+}
+
 static void prepare_fork(void)
 {
 	const int saved_errno = errno;
 	bool asked = false;
 
 	registry_lock();
+	holds_lock();
 	list_for_each(struct stream, stream, &streams, link) {
 		struct sdp_summary summary;
 
@@ -59,6 +74,7 @@ static void resume_parent(void)
 {
 	fd_release(child_token.fd);
 	child_token = (struct token){ -1, 0 };
+	holds_unlock();
 	registry_unlock();
 }
 
@@ -76,6 +92,7 @@ static void enter_child(void)
 		pthread_mutex_init(&stream->lock, NULL);
 	}
 	epolls_enter_child();
+	holds_unlock();
 	registry_unlock();
 }
 
@@ -111,24 +128,24 @@ struct stream *stream_find(uint64_t identity)
 {
 	struct stream *found = NULL;
 
-	registry_lock();
+	holds_lock();
 	list_for_each(struct stream, stream, &streams, link)
 		if (!found && stream->file.inode == identity && file_try_hold(&stream->file))
 			found = stream;
-	registry_unlock();
+	holds_unlock();
 	return found;
 }
 
 static void let_go(struct stream *stream)
 {
-	registry_lock();
+	holds_lock();
 	const struct sdp_hold hold = stream->hold;
 	const bool was_last =
 		hold.socket && list_empty(&stream->twins) && sdp_let_go(stream->fabric, hold);
 
 	stream->hold = (struct sdp_hold){ 0 };
 	list_remove(&stream->twins);
-	registry_unlock();
+	holds_unlock();
 	const struct stack *stack = was_last ? process_stack() : NULL;
 
 	if (stack)
@@ -144,10 +161,10 @@ static bool attach(struct stream *stream, struct stack *stack)
 
 bool stream_take(struct stream *stream, struct stack *stack, struct sdp_hold hold)
 {
-	registry_lock();
+	holds_lock();
 	stream->fabric = &stack->fabric;
 	stream->hold = hold;
-	registry_unlock();
+	holds_unlock();
 	if (attach(stream, stack))
 		sdp_set_identity(stream->socket, stream->file.inode);
 	else
@@ -160,7 +177,7 @@ void stream_take_over(struct stream *stream, const struct fabric *fabric,
 {
 	struct sdp_hold hold = { 0, summary->handle };
 
-	registry_lock();
+	holds_lock();
 	list_for_each(struct stream, twin, &streams, link) {
 		if (!hold.member && twin->hold.socket == hold.socket && twin != stream) {
 			hold = twin->hold;
@@ -177,7 +194,7 @@ void stream_take_over(struct stream *stream, const struct fabric *fabric,
 		stream->hold = hold;
 	else
 		list_remove(&stream->twins);
-	registry_unlock();
+	holds_unlock();
 	stream->is_bound = stream->connect_reported = true;
 	stream->carrier = !stream->hold.socket                           ? CARRIER_TCP
 	                  : socket_option(fd, SOL_SOCKET, SO_ACCEPTCONN) ? CARRIER_BOTH
@@ -202,9 +219,9 @@ static void release(struct file *file)
 	if (stream->socket && stream->carrier != CARRIER_TCP)
 		sdp_linger(stream->socket);
 	stream_drop_hold(stream);
-	registry_lock();
+	holds_lock();
 	list_remove(&stream->link);
-	registry_unlock();
+	holds_unlock();
 	free(stream);
 }
 
@@ -234,9 +251,10 @@ struct stream *stream_create(int fd, sa_family_t family, bool nonblocking)
 	stream->options.zero_copy_threshold = policy_rules()->zero_copy_threshold;
 	list_init(&stream->interests);
 	list_init(&stream->twins);
-	registry_lock();
+	pthread_once(&once, follow_forks);
+	holds_lock();
 	list_append(&streams, &stream->link);
-	registry_unlock();
+	holds_unlock();
 	if (file_install(&stream->file, fd) >= 0)
 		return stream;
 	file_put(&stream->file);

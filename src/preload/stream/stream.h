@@ -66,8 +66,8 @@ struct stream {
 	_Atomic bool relayed;
 	struct sdp_ends ends; /* once it is relayed, since the real socket's names are the link's */
 
-	/* Under the registry's lock */
-	struct list link, interests;
+	struct list interests; /* under the registry's lock */
+	struct list link;
 	struct list twins; /* streams that have come separately, and share the hold */
 };
 
@@ -99,7 +99,7 @@ struct stack *streams_stack(void);
 struct sdp_socket *stream_sdp(struct stream *stream, int fd);
 /* The same before sending, or shutting down. */
 struct sdp_socket *stream_sdp_for_output(struct stream *stream, int fd);
-/* Guards the list of streams, and which epolls have them. fork never splits it. */
+/* Guards which epolls have which streams. fork never splits it. */
 void registry_lock(void);
 void registry_unlock(void);
 
