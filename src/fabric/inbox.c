@@ -5,6 +5,7 @@
  */
 #include "fabric/inbox.h"
 
+#include "base/arena.h"
 #include "fabric/room.h"
 
 #include <stdlib.h>
@@ -39,6 +40,7 @@ struct backlog {
 struct outbox {
 	struct member *member;
 	pthread_mutex_t lock;
+	struct arena memory;
 	struct list backlogs;
 	_Atomic size_t bytes;
 	struct timer retry;
@@ -138,14 +140,14 @@ static bool flush_backlog(struct outbox *outbox, struct backlog *backlog,
 			break;
 		outbox->bytes -= cost_of(&waiting->message);
 		list_remove(&waiting->link);
-		free(waiting);
+		arena_free(&outbox->memory, waiting);
 		moved = true;
 	}
 	if (receiver)
 		member_rouse(outbox->member, receiver);
 	if (list_empty(&backlog->messages)) {
 		list_remove(&backlog->link);
-		free(backlog);
+		arena_free(&outbox->memory, backlog);
 	}
 	return moved;
 }
@@ -181,7 +183,7 @@ static void retry(struct timer *timer)
 
 static struct backlog *start_backlog(struct outbox *outbox, handle_t to)
 {
-	struct backlog *backlog = malloc(sizeof(*backlog));
+	struct backlog *backlog = arena_allocate(&outbox->memory, sizeof(*backlog));
 
 	if (!backlog)
 		return NULL;
@@ -202,12 +204,12 @@ static bool queue(struct outbox *outbox, struct member_record *receiver, handle_
 		return true;
 	if (outbox->bytes + cost_of(message) > BACKLOG_BYTES_MAX)
 		return false;
-	struct waiting_message *waiting = malloc(cost_of(message));
+	struct waiting_message *waiting = arena_allocate(&outbox->memory, cost_of(message));
 
 	if (waiting && !backlog)
 		backlog = start_backlog(outbox, to);
 	if (!waiting || !backlog) {
-		free(waiting);
+		arena_free(&outbox->memory, waiting);
 		return false;
 	}
 	waiting->message = *message;
@@ -280,5 +282,6 @@ void outbox_close(struct outbox *outbox)
 		return;
 	list_for_each(struct backlog, backlog, &outbox->backlogs, link)
 		flush_backlog(outbox, backlog, NULL);
+	arena_close(&outbox->memory);
 	free(outbox);
 }

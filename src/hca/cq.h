@@ -108,7 +108,7 @@ struct cq {
 	struct cq_stream stream;
 	_Atomic uint32_t empty_polls;
 	struct moderation moderation;
-	uint64_t *xrc_latest; /* by QP number, modulo CQ_XRC_MEMORY; NULL until it is needed */
+	uint64_t *xrc_latest; /* by QP number, modulo CQ_XRC_MEMORY; NULL until it has an XRC SRQ */
 	/* Under the member's lock */
 	uint32_t users, events_taken;
 	bool told_of_overrun;

@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* With more pollers than CPUs, the peer that would end the wait needs a turn. */
@@ -68,8 +67,7 @@ static bool repeats_xrc(struct cq *cq, const struct completion *entry)
 {
 	const uint64_t name = (uint64_t)entry->qp_index << 32 | entry->sequence;
 
-	if (unlikely(!cq->xrc_latest) &&
-	    !(cq->xrc_latest = calloc(CQ_XRC_MEMORY, sizeof(*cq->xrc_latest))))
+	if (unlikely(!cq->xrc_latest))
 		return false;
 	uint64_t *latest = &cq->xrc_latest[entry->qp_index % CQ_XRC_MEMORY];
 	const bool repeats = *latest == name;

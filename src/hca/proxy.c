@@ -6,7 +6,6 @@
 #include "link/network.h"
 
 #include <poll.h>
-#include <stdio.h>
 
 /* Waiting on the sockets instead would wake us for each packet of a program that is running. */
 #define IDLE_PAUSE (50 * MSEC)
@@ -22,16 +21,13 @@ enum {
 static bool is_stopped(const struct hca *hca, handle_t handle)
 {
 	const struct member_record *member = pool_find(hca->fabric, POOL_MEMBER, handle);
-	char path[64], text[128];
 
-	if (!member || member->pid_namespace != hca->member->shared->pid_namespace)
+	if (!member)
 		return false;
-	snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", member->pid,
-	         __atomic_load_n(&member->life.__data.__lock, __ATOMIC_RELAXED) & FUTEX_TID_MASK);
-	const char *name_end =
-		sys_read_text(AT_FDCWD, path, text, sizeof(text)) > 0 ? strrchr(text, ')') : NULL;
+	const int word = __atomic_load_n(&member->life.__data.__lock, __ATOMIC_RELAXED);
+	const char state = thread_state(hca, member, word & FUTEX_TID_MASK);
 
-	return name_end && name_end[1] && (name_end[2] == 'T' || name_end[2] == 't');
+	return state == 'T' || state == 't';
 }
 
 /* As for a sender on this host, the responder runs here and reaches into the program's memory. */

@@ -98,6 +98,8 @@ uint32_t srq_join_xrcd(struct srq *srq, struct xrcd *xrcd, struct cq *cq)
 	xrcd->users++;
 	member_lock(hca->member);
 	cq->users++;
+	if (!cq->xrc_latest)
+		cq->xrc_latest = calloc(CQ_XRC_MEMORY, sizeof(*cq->xrc_latest));
 	list_append(&hca->xrc_srqs, &srq->link);
 	member_unlock(hca->member);
 	srq->shared->cq = segment_offset(&hca->fabric->segment, cq->shared);

@@ -56,8 +56,7 @@ struct visit *visit_unless_visiting(struct hca *hca, handle_t host)
 	return visitor && visit_sequence(visitor->visit) & 1 ? NULL : visit_begin(hca, host);
 }
 
-/* The scheduler's letter for the thread, or '?'. */
-static char thread_state(const struct hca *hca, const struct member_record *member, int32_t thread)
+char thread_state(const struct hca *hca, const struct member_record *member, int32_t thread)
 {
 	char path[64], text[128];
 
@@ -91,8 +90,7 @@ static void cancel(struct visit *visit, uint32_t sequence)
 		__atomic_store_n(&visit->remote[i].iov_len, 0, __ATOMIC_SEQ_CST);
 }
 
-static COLD bool await_slowly(struct hca *hca, struct visit *visit, uint32_t sequence,
-                              bool cancels_ours)
+static COLD bool await_slowly(struct hca *hca, struct visit *visit, uint32_t sequence)
 {
 	const handle_t owner = record_owner(&visit->record);
 	const struct member_record *member = pool_find(hca->fabric, POOL_MEMBER, owner);
@@ -104,8 +102,7 @@ static COLD bool await_slowly(struct hca *hca, struct visit *visit, uint32_t seq
 		if (!member_record_alive(member) &&
 		    !strchr("RD", thread_state(hca, member, visit->thread)))
 			break;
-		if ((cancels_ours || owner != hca->member->handle) &&
-		    is_stuck(hca, member, visit, since)) {
+		if (owner != hca->member->handle && is_stuck(hca, member, visit, since)) {
 			cancel(visit, sequence);
 			if (is_stuck(hca, member, visit, since))
 				return visit->state >> 32 != sequence;
@@ -118,24 +115,19 @@ static COLD bool await_slowly(struct hca *hca, struct visit *visit, uint32_t seq
 	return true;
 }
 
-static bool await_one(struct hca *hca, struct visit *visit, bool cancels_ours)
+bool visit_await(struct hca *hca, struct visit *visit)
 {
 	const uint32_t sequence = (uint32_t)(visit->state >> 32);
 
 	for (unsigned spins = 0; sequence & 1 && visit->state >> 32 == sequence; spins++) {
 		if (spins == SPINS)
-			return await_slowly(hca, visit, sequence, cancels_ours);
+			return await_slowly(hca, visit, sequence);
 		cpu_relax();
 	}
 	return true;
 }
 
-bool visit_await(struct hca *hca, struct visit *visit)
-{
-	return await_one(hca, visit, false);
-}
-
-static bool await_all(struct hca *hca, handle_t member, bool cancels_ours)
+bool visits_await(struct hca *hca, handle_t member)
 {
 	const struct visitor *self = pthread_getspecific(hca->visit_key);
 	bool all_left = true;
@@ -144,18 +136,8 @@ static bool await_all(struct hca *hca, handle_t member, bool cancels_ours)
 		if ((!self || visit != self->visit) &&
 		    (record_owner(&visit->record) == member || (handle_t)visit->state == member ||
 		     (handle_t)visit->state == VISIT_ANYONE))
-			all_left &= await_one(hca, visit, cancels_ours);
+			all_left &= visit_await(hca, visit);
 	return all_left;
-}
-
-bool visits_await(struct hca *hca, handle_t member)
-{
-	return await_all(hca, member, false);
-}
-
-void visits_await_under_malloc(struct hca *hca)
-{
-	await_all(hca, hca->member->handle, true);
 }
 
 static void free_remains(const struct fabric *fabric, const struct remains *remains)

@@ -3,6 +3,8 @@
  * announces that as a visit, one packet long. Whoever withdraws an object first makes it
  * unfindable, then waits for the visits under way. A visitor that has been stopped is not waited
  * for: its copy is cancelled, and the object's memory is kept until it has left.
+ *
+ * No visit may call malloc or free: an allocator that is giving memory back waits for visits.
  */
 #pragma once
 
@@ -71,15 +73,13 @@ static inline bool visit_is_cancelled(const struct visit *visit)
 	return visit->cancelled == visit_sequence(visit);
 }
 
+/* The scheduler's letter for a member's thread, or '?'. */
+char thread_state(const struct hca *hca, const struct member_record *member, int32_t thread);
+
 /* Waits for a thread's current visit. False if the thread is stopped; it is then cancelled. */
 bool visit_await(struct hca *hca, struct visit *visit);
 /* The same for every visit by or to a member, but the caller's own. */
 bool visits_await(struct hca *hca, handle_t member);
-/*
- * The same for our own member, by a caller that may hold an allocator's lock. Our other threads may
- * be waiting for that, so they too are cancelled if they sleep for long.
- */
-void visits_await_under_malloc(struct hca *hca);
 
 /* What a destroyed object had in the segment. */
 struct remains {

@@ -1,7 +1,5 @@
 #include "link/held.h"
 
-#include <stdlib.h>
-
 static struct held_packet *first_packet(struct held_queue *queue)
 {
 	return list_first(&queue->packets, struct held_packet, link);
@@ -50,7 +48,7 @@ static void release_due(struct held_queue *queue, nsec_t limit)
 
 	while ((packet = take_due(queue, limit))) {
 		queue->release(queue, packet);
-		free(packet);
+		arena_free(&queue->memory, packet);
 	}
 }
 
@@ -77,14 +75,16 @@ void held_close(struct held_queue *queue)
 {
 	member_cancel_timer(queue->member, &queue->timer);
 	list_for_each(struct held_packet, packet, &queue->packets, link)
-		free(packet);
+		arena_free(&queue->memory, packet);
+	arena_close(&queue->memory);
 }
 
 bool held_add(struct held_queue *queue, const struct held_packet *terms,
               const struct packet *packet)
 {
 	struct held_packet *held =
-		malloc(sizeof(*held) + LRH_SIZE + GRH_SIZE + packet_transport_size(packet));
+		arena_allocate(&queue->memory,
+	                       sizeof(*held) + LRH_SIZE + GRH_SIZE + packet_transport_size(packet));
 
 	if (!held)
 		return false;
@@ -98,7 +98,7 @@ bool held_add(struct held_queue *queue, const struct held_packet *terms,
 		enqueue(queue, held);
 	pthread_mutex_unlock(&queue->lock);
 	if (!fits)
-		free(held);
+		arena_free(&queue->memory, held);
 	return fits;
 }
 
@@ -146,6 +146,6 @@ void held_flush(struct held_queue *queue)
 		list_append(&waiting, &packet->link);
 	list_for_each(struct held_packet, packet, &waiting, link) {
 		queue->release(queue, packet);
-		free(packet);
+		arena_free(&queue->memory, packet);
 	}
 }

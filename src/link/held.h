@@ -1,6 +1,7 @@
 /* The packets that a fault rule is holding back. They wait in the process that sent them. */
 #pragma once
 
+#include "base/arena.h"
 #include "link/link.h"
 
 enum {
@@ -22,6 +23,7 @@ struct held_queue {
 	struct member *member;
 	/* Called under the member's lock, for each packet in its turn. */
 	void (*release)(struct held_queue *queue, const struct held_packet *packet);
+	struct arena memory;
 	pthread_mutex_t lock; /* of what follows; never held across `release` */
 	struct list packets;  /* by due time */
 	size_t bytes;
