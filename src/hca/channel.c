@@ -8,7 +8,7 @@
 #include "hca/cq.h"
 #include "hca/resident.h"
 
-#include <poll.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -21,6 +21,7 @@ enum {
 enum {
 	TOKEN_OF_END = 0,  /* no handle is zero */
 	REFILL_BELOW = 64, /* tokens left, so that the descriptor stays readable */
+	REFILL_TO = 256,   /* half of the smallest FIFO */
 };
 
 struct channel_record {
@@ -99,20 +100,6 @@ handle_t channel_handle(const struct channel *channel)
 	return channel->handle;
 }
 
-static bool write_own_token(struct channel *channel, uint64_t token)
-{
-	struct member *member = channel->hca->member;
-	struct pollfd room = { .fd = channel->fd, .events = POLLOUT };
-	/* When the fabric has ended, the FIFO has no name. The program's descriptor may block. */
-	const bool written =
-		member->defunct ? sys(ppoll, &room, 1, &(struct timespec){ 0 }, NULL, 0L) > 0 &&
-					  sys(write, channel->fd, &token, sizeof(token)) > 0
-				: bell_ring(member->bells, POOL_CHANNEL, channel->handle, token);
-
-	channel->shared->tokens_written += written;
-	return written;
-}
-
 static void add_event(struct hca *hca, struct cq_record *cq)
 {
 	struct channel_record *channel = pool_find(hca->fabric, POOL_CHANNEL, cq->channel);
@@ -131,21 +118,41 @@ static void add_event(struct hca *hca, struct cq_record *cq)
 		notice_send(hca, POOL_CHANNEL, &channel->record, NOTICE_CHANNEL_FULL, NO_EVENT);
 }
 
+static size_t tokens_waiting(const struct channel *channel)
+{
+	int bytes = INT_MAX;
+
+	sys(ioctl, channel->fd, FIONREAD, &bytes);
+	return (size_t)bytes / sizeof(uint64_t);
+}
+
+/* By the program's descriptor, since we may be unable to open one. There is room, so it cannot
+ * block. */
+static void write_own_token(struct channel *channel, uint64_t token)
+{
+	if (sys(write, channel->fd, &token, sizeof(token)) > 0)
+		channel->shared->tokens_written++;
+}
+
 void channel_refill(struct channel *channel)
 {
-	struct list *cqs = &channel->hca->cqs;
-
+	/* Before the look at the FIFO, so that a sender who finds it full after that tells us. */
 	channel->shared->overflowed = false;
-	list_for_each(struct cq, cq, cqs, link) {
+	size_t waiting = tokens_waiting(channel);
+
+	list_for_each(struct cq, cq, &channel->hca->cqs, link) {
 		for (; cq->channel == channel && cq->shared->unwritten; cq->shared->unwritten--) {
-			if (!write_own_token(channel, record_handle(&cq->shared->record))) {
+			if (waiting++ >= REFILL_TO) {
 				channel->shared->overflowed = true;
 				return;
 			}
+			write_own_token(channel, record_handle(&cq->shared->record));
 		}
 	}
-	if (channel->owes_end && write_own_token(channel, TOKEN_OF_END))
+	if (channel->owes_end && waiting < REFILL_TO) {
+		write_own_token(channel, TOKEN_OF_END);
 		channel->owes_end = false;
+	}
 }
 
 void channels_refill(struct hca *hca)
@@ -160,17 +167,6 @@ void channels_end(struct hca *hca)
 	list_for_each(struct channel, channel, &hca->channels, link)
 		channel->owes_end = true;
 	channels_refill(hca);
-}
-
-static void refill_if_low(struct channel *channel, int fd)
-{
-	int bytes = 0;
-
-	if (likely(!channel->shared->overflowed && !channel->owes_end))
-		return;
-	sys(ioctl, fd, FIONREAD, &bytes);
-	if ((size_t)bytes < REFILL_BELOW * sizeof(uint64_t))
-		channel_refill(channel);
 }
 
 NEVER_INLINE void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited)
@@ -267,7 +263,9 @@ int channel_take(struct channel *channel, int fd, void (*taken)(struct event_sin
 			if (taken)
 				taken(cq->sink);
 		}
-		refill_if_low(channel, fd);
+		if (unlikely(channel->shared->overflowed || channel->owes_end) &&
+		    tokens_waiting(channel) < REFILL_BELOW)
+			channel_refill(channel);
 		member_unlock(member);
 		if (cq || token == TOKEN_OF_END)
 			return cq ? 0 : -EIO;

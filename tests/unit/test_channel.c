@@ -4,6 +4,8 @@
 #include "hca/cq.h"
 #include "support/sim.h"
 
+#include <sys/resource.h>
+
 static struct sim *sim;
 static struct hca *hca;
 static struct channel *channel;
@@ -100,9 +102,25 @@ static void events_beyond_the_fifo_are_kept_but_go_with_their_cq(void **state UN
 	assert_int_equal(taken, EACH);
 }
 
+static void an_event_needs_no_spare_descriptor(void **state UNUSED)
+{
+	struct rlimit limit;
+
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+	assert_int_equal(cq_arm(cqs[0], false), 0);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }), 0);
+	channel_fire(hca, cqs[0]->shared, false);
+	assert_int_equal(cqs[0]->shared->unwritten, 1);
+	sim_settle(sim);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+	assert_ptr_equal(take_event(), &sinks[0]);
+	check_one_event_for_one_arming(0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(an_event_needs_no_spare_descriptor, start, stop),
 		cmocka_unit_test_setup_teardown(
 			events_beyond_the_fifo_are_kept_but_go_with_their_cq, start, stop),
 		cmocka_unit_test_setup_teardown(a_repeated_token_is_an_event_only_for_an_armed_cq,
