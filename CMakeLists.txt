@@ -107,6 +107,9 @@ target_link_libraries(softband-preload ${below})
 target_link_options(softband-preload PRIVATE -Wl,-z,defs -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
 set_source_files_properties(src/preload/unwatched.c PROPERTIES
                             COMPILE_OPTIONS "-fno-builtin;-fno-lto;-fno-plt")
+# ThreadSanitizer calls mmap while it starts.
+set_source_files_properties(src/preload/libc/mappings.c src/preload/pinning.c PROPERTIES
+                            COMPILE_OPTIONS -fno-sanitize=thread)
 
 sources_of(sources src/negotiate)
 add_library(softband-negotiate SHARED ${sources})

@@ -42,5 +42,5 @@ bool mapping_find(int folder, const char *name, uintptr_t address, struct mappin
 		}
 	}
 	sys_close(fd);
-	return reached && address >= mapping->start;
+	return reached;
 }

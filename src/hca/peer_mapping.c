@@ -65,8 +65,8 @@ static uint8_t *share(int process, const struct iovec *range, bool writable, str
 	const uintptr_t address = (uintptr_t)range->iov_base;
 	struct mapping area;
 
-	if (!mapping_find(process, "maps", address, &area) || !area.shared ||
-	    range->iov_len > area.end - address)
+	if (!mapping_find(process, "maps", address, &area) || address < area.start ||
+	    !area.shared || range->iov_len > area.end - address)
 		return NULL;
 	const int fd = open_backing(process, &area, writable ? O_RDWR : O_RDONLY);
 

@@ -54,7 +54,7 @@ static struct interval *isolate(struct hca *hca, const struct page_change *chang
 			break;
 		awaited = table->serial;
 		pin_table_unlock(table);
-		visits_await_under_malloc(hca);
+		visits_await(hca, hca->member->handle);
 		pin_table_lock(table);
 	}
 	runs_for_each(run, chain) run_confine(table, run, change->start, change->end);
@@ -179,6 +179,11 @@ static bool denies(int protection, const struct pin *pin)
 	       (!(protection & PROT_WRITE) && pin->region->access & REGION_WRITABLE);
 }
 
+static bool sets_aside(const struct page_change *change)
+{
+	return change->fate == PAGES_UNMAPPED || change->fate == PAGES_DESTROYED;
+}
+
 void pins_begin_change(struct hca *hca, struct page_change *change)
 {
 	if (!pin_table_lock(hca->pins))
@@ -186,47 +191,58 @@ void pins_begin_change(struct hca *hca, struct page_change *change)
 	struct interval *chain = isolate(hca, change);
 
 	change->serial = chain ? ++hca->pins->serial : 0;
-	if (change->fate == PAGES_MOVED) {
-		runs_for_each(run, chain) run->moving = true;
-	} else if (change->fate == PAGES_PROTECTED) {
-		runs_for_each(run, chain) run->protected |= denies(change->protection, run->pin);
+	if (!sets_aside(change)) {
+		runs_for_each(run, chain)
+		{
+			run->change = change->serial;
+			run_set_changing(hca->pins, run, true);
+		}
 	} else if (chain) {
 		set_aside(hca, change, chain);
 	}
 	pin_table_unlock(hca->pins);
 }
 
-static void follow(struct pin_table *table, const struct page_change *change, struct page_run *run,
-                   bool happened)
+/* Returns how far the pages have moved. */
+static uintptr_t follow(struct pin_table *table, const struct page_change *change, bool happened)
 {
-	if (change->fate == PAGES_PROTECTED && happened) {
-		run_confine(table, run, change->start, change->end);
-		run->protected = denies(change->protection, run->pin);
-	} else if (change->fate == PAGES_MOVED && run->moving) {
-		run->moving = false;
-		if (run->pages.start == run->registered_at)
+	const uintptr_t by =
+		change->fate == PAGES_MOVED && happened ? change->target - change->start : 0;
+	struct interval *chain = interval_collect(&table->changing, change->start, change->end);
+
+	runs_for_each(run, chain)
+	{
+		if (run->change != change->serial)
+			continue;
+		run_set_changing(table, run, false);
+		if (by && run->pages.start == run->registered_at)
 			run->cause = change->cause;
-		if (happened)
-			run_relocate(table, run, change->target - change->start);
+		run_relocate(table, run, by);
+		/* An mprotect that fails may have changed some of the pages. */
+		if (change->fate == PAGES_PROTECTED &&
+		    (happened || denies(change->protection, run->pin))) {
+			run->protected = denies(change->protection, run->pin);
+			run->protection =
+				happened ? (uint8_t)change->protection : PROTECTION_UNKNOWN;
+		}
 	}
+	return by;
 }
 
 void pins_end_change(struct hca *hca, const struct page_change *change, bool happened)
 {
 	struct pin_table *table = hca->pins;
-	const bool set_aside = change->fate == PAGES_UNMAPPED || change->fate == PAGES_DESTROYED;
+	uintptr_t by = 0;
 
-	if (!change->serial || (set_aside && happened) || !pin_table_lock(table))
+	if (!change->serial || (sets_aside(change) && happened) || !pin_table_lock(table))
 		return;
-	if (set_aside)
+	if (sets_aside(change))
 		put_back(table, change);
-	struct interval *chain = interval_collect(&table->tree, change->start, change->end);
+	else
+		by = follow(table, change, happened);
+	struct interval *chain =
+		interval_collect(&table->tree, change->start + by, change->end + by);
 
-	runs_for_each(run, chain) follow(table, change, run, happened);
-	const uintptr_t by =
-		change->fate == PAGES_MOVED && happened ? change->target - change->start : 0;
-
-	chain = interval_collect(&table->tree, change->start + by, change->end + by);
 	runs_for_each(run, chain) run_merge(table, run, change->end + by);
 	pin_table_unlock(table);
 }

@@ -71,7 +71,7 @@ static const struct page_run *enter(struct hca *hca, const struct region_record 
 {
 	while (pin_table_lock(hca->pins)) {
 		const struct page_run *run = region->pin ? find_run(region->pin, address) : NULL;
-		const bool waits = run && run->moving;
+		const bool waits = run && run->changing;
 
 		if (run && !waits && !run->pin->reported &&
 		    (run->lost || run->pages.start != run->registered_at))
@@ -89,6 +89,33 @@ static const struct page_run *enter(struct hca *hca, const struct region_record 
 static uintptr_t present_address(const struct page_run *run, uintptr_t address)
 {
 	return run->pages.start + (address - run->registered_at);
+}
+
+/* Within one page. Without /proc, the protection is lifted for a moment. */
+static bool copy_protected(const struct page_run *run, uintptr_t address, void *bytes,
+                           size_t length, bool writing)
+{
+	const size_t page = (size_t)getpagesize();
+
+	if (memory_force(address, bytes, length, writing))
+		return true;
+	if (run->protection == PROTECTION_UNKNOWN ||
+	    sys(mprotect, address & -page, page,
+	        run->protection | PROT_READ | (writing ? PROT_WRITE : 0)))
+		return false;
+	memcpy(writing ? (void *)address : bytes, writing ? bytes : (void *)address, length);
+	sys(mprotect, address & -page, page, run->protection);
+	return true;
+}
+
+/* Truncating a file takes even pages that were set aside. A fresh one then stands in. */
+static bool make_present(const struct page_run *run, uintptr_t address, bool writing)
+{
+	const size_t page = (size_t)getpagesize();
+
+	return !pages_populate(address, 1, writing) ||
+	       (run->asides && sys(mmap, address & -page, page, PROT_READ | PROT_WRITE,
+	                           MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0L) >= 0);
 }
 
 static void copy_local(void *to, const void *from, size_t length, bool in_order)
@@ -116,7 +143,9 @@ static bool copy_part(struct hca *hca, const struct region_record *region, struc
 
 		size = MIN(part.iov_len - done, page - address % page);
 		if (run->protected)
-			copied = memory_force(there, bytes + done, size, writing);
+			copied = copy_protected(run, there, bytes + done, size, writing);
+		else if (!make_present(run, there, writing))
+			copied = false;
 		else if (writing)
 			copy_local((void *)there, bytes + done, size, true);
 		else
@@ -157,10 +186,10 @@ bool extents_operate_indirect(struct hca *hca, const struct extents *extents,
 
 	/* The program cannot store to a protected word, so the lock makes this atomic. */
 	if (run->protected) {
-		done = memory_force(there, &word, sizeof(word), false);
+		done = copy_protected(run, there, &word, sizeof(word), false);
 		atomic_step_apply(&word, step);
-		done = done && memory_force(there, &word, sizeof(word), true);
-	} else {
+		done = done && copy_protected(run, there, &word, sizeof(word), true);
+	} else if ((done = make_present(run, there, true))) {
 		atomic_step_apply((uint64_t *)there, step);
 	}
 	pin_table_unlock(hca->pins);

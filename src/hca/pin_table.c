@@ -1,5 +1,6 @@
 #include "hca/pin_table.h"
 
+#include "base/lock.h"
 #include "base/sys.h"
 
 #include <stdlib.h>
@@ -31,17 +32,26 @@ void pin_table_close(struct pin_table *table)
 
 bool pin_table_lock(struct pin_table *table)
 {
-	if (atomic_load_explicit(&table->holder, memory_order_relaxed) == pthread_self())
-		return false;
-	lock_acquire(&table->lock);
-	atomic_store_explicit(&table->holder, pthread_self(), memory_order_relaxed);
-	return true;
+	const pthread_t self = pthread_self();
+
+	for (uint64_t tries = 0;; lock_pause(tries++)) {
+		pthread_t holder = 0;
+
+		if (atomic_compare_exchange_strong(&table->holder, &holder, self))
+			return true;
+		if (holder == self)
+			return false;
+	}
 }
 
 void pin_table_unlock(struct pin_table *table)
 {
-	atomic_store_explicit(&table->holder, 0, memory_order_relaxed);
-	lock_release(&table->lock);
+	atomic_store_explicit(&table->holder, 0, memory_order_release);
+}
+
+static struct interval_tree *tree_of(struct pin_table *table, const struct page_run *run)
+{
+	return run->changing ? &table->changing : &table->tree;
 }
 
 static struct page_run *take_spare(struct pin_table *table)
@@ -68,7 +78,7 @@ static struct page_run *take_spare(struct pin_table *table)
 static void discard(struct pin_table *table, struct page_run *run)
 {
 	if (!run->lost)
-		interval_remove(&table->tree, &run->pages);
+		interval_remove(tree_of(table, run), &run->pages);
 	list_remove(&run->link);
 	list_prepend(&table->spare_runs, &run->link);
 }
@@ -162,6 +172,13 @@ void run_relocate(struct pin_table *table, struct page_run *run, uintptr_t by)
 	set_pages(table, run, run->pages.start + by, run->pages.end + by);
 }
 
+void run_set_changing(struct pin_table *table, struct page_run *run, bool changing)
+{
+	interval_remove(tree_of(table, run), &run->pages);
+	run->changing = changing;
+	interval_insert(tree_of(table, run), &run->pages);
+}
+
 void run_lose(struct pin_table *table, struct page_run *run)
 {
 	interval_remove(&table->tree, &run->pages);
@@ -170,12 +187,13 @@ void run_lose(struct pin_table *table, struct page_run *run)
 
 static bool is_ordinary(const struct page_run *run)
 {
-	return !run->asides && !run->moving && !run->lost;
+	return !run->asides && !run->changing && !run->lost;
 }
 
 static bool continues(const struct page_run *low, const struct page_run *high)
 {
 	return is_ordinary(low) && is_ordinary(high) && low->protected == high->protected &&
+	       (!low->protected || low->protection == high->protection) &&
 	       low->pages.end == high->pages.start;
 }
 

@@ -2,21 +2,25 @@
 #pragma once
 
 #include "base/interval_tree.h"
-#include "base/lock.h"
 #include "hca/region.h"
+
+enum {
+	PROTECTION_UNKNOWN = UINT8_MAX
+};
 
 /* Pages of one region that lie together, and have fared alike. */
 struct page_run {
-	struct interval pages;   /* in the table's tree, unless they are lost */
+	struct interval pages;   /* in one of the table's trees, unless they are lost */
 	uintptr_t registered_at; /* the address that `pages.start` had then */
 	struct pin *pin;
 	struct list link;
 	const char *cause; /* of their leaving that address */
-	uint64_t change;   /* the serial of the latest to set them aside */
+	uint64_t change;   /* the serial of the latest to touch them */
 	uint32_t asides;   /* unless zero, the mapping is ours and ends with its last run */
-	bool moving;       /* the program's mremap is under way */
-	bool protected;    /* against what the region needs */
-	bool lost;         /* there was no room to keep them */
+	uint8_t protection;
+	bool protected; /* against what the region needs; only then is `protection` known */
+	bool changing;  /* the program's mremap or mprotect is under way */
+	bool lost;      /* there was no room to keep them */
 };
 
 struct pin {
@@ -28,9 +32,10 @@ struct pin {
 };
 
 struct pin_table {
-	struct lock lock;
-	_Atomic pthread_t holder;
+	_Atomic pthread_t holder;  /* of the lock */
 	struct interval_tree tree; /* of runs; regions that share a page have one each */
+	/* These are apart, since another mapping may already have their old addresses. */
+	struct interval_tree changing;
 	uint64_t serial;
 	uint64_t aside_used;
 	struct list spare_runs;
@@ -65,6 +70,7 @@ static inline struct page_run *run_of(struct interval *pages)
 /* Splits off what lies outside the range. If memory is short, the whole run is lost. */
 void run_confine(struct pin_table *table, struct page_run *run, uintptr_t start, uintptr_t end);
 void run_relocate(struct pin_table *table, struct page_run *run, uintptr_t by);
+void run_set_changing(struct pin_table *table, struct page_run *run, bool changing);
 void run_lose(struct pin_table *table, struct page_run *run);
 /*
  * Joins it to like neighbours, but for a later one that starts below `end`. A region that is whole
@@ -75,5 +81,5 @@ void run_merge(struct pin_table *table, struct page_run *run, uintptr_t end);
 void pin_table_unmap_unused(const struct pin_table *table, uintptr_t start, uintptr_t end);
 
 /* pin_access.c */
-/* Copies from or to our own memory, whatever its protection. */
+/* Copies from or to our own memory, whatever its protection, if the kernel lets us. */
 bool memory_force(uintptr_t address, void *bytes, size_t length, bool writing);

@@ -2,7 +2,15 @@
 
 #include "base/sys.h"
 
-#ifdef __x86_64__
+#ifdef __SANITIZE_THREAD__
+
+/* An ending thread releases its stack after the sanitizer has stopped serving it. */
+int call_sites_redirect(UNUSED const struct redirection *redirections, UNUSED size_t count)
+{
+	return 0;
+}
+
+#elif defined(__x86_64__)
 
 #include <link.h>
 #include <string.h>

@@ -4,8 +4,8 @@
 #include "base/sys.h"
 #include "fabric/journal.h"
 #include "preload/process.h"
+#include "preload/sanitizer.h"
 
-#include <dlfcn.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -14,8 +14,6 @@ enum {
 	/* Newer than our headers. */
 	ADVICE_DONTNEED_LOCKED = 24,
 	ADVICE_GUARD_INSTALL = 102,
-	/* A sanitizer gives a larger block a mapping of its own: 128 KiB, less ASan's red zone. */
-	SANITIZER_POOLED_MAX = (128 - 2) << 10,
 };
 
 static struct hca *_Atomic pinning_hca;
@@ -28,7 +26,7 @@ static uintptr_t page_size(void)
 static bool is_pinned(uintptr_t start, uintptr_t end)
 {
 	/* A child of a raw clone has a copy of our tables, but the regions are its parent's. */
-	return pinning_hca && pins_overlap(pinning_hca, start, end) && !process_is_borrowed();
+	return pinning_hca && !process_is_borrowed() && pins_overlap(pinning_hca, start, end);
 }
 
 /* A range that is not aligned or that wraps makes the call fail. NULL if nothing is to be done. */
@@ -59,17 +57,19 @@ static void read_advice(struct mapping_call *call, uintptr_t start, uintptr_t le
 {
 	const int advice = (int)call->arguments[2];
 	struct mapping mapping;
+	const bool empties = advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED;
 
-	if (advice == MADV_REMOVE) {
-		add(call, PAGES_DESTROYED, start, length);
-	} else if (advice == ADVICE_GUARD_INSTALL) {
-		add(call, PAGES_UNMAPPED, start, length);
-	} else if (advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED) {
-		/* A shared mapping gets the same pages back. */
-		if (add(call, PAGES_UNMAPPED, start, length) && find_mapping(start, &mapping) &&
-		    mapping.shared && mapping.end >= start + length)
-			call->count = 0;
-	}
+	if ((!empties && advice != MADV_REMOVE && advice != ADVICE_GUARD_INSTALL) ||
+	    !add(call, advice == MADV_REMOVE ? PAGES_DESTROYED : PAGES_UNMAPPED, start, length))
+		return;
+	/* Locked memory refuses the advice, but would not once its pages had been moved. */
+	const bool refused = advice != ADVICE_DONTNEED_LOCKED &&
+	                     sys(msync, start, length, MS_INVALIDATE) == -EBUSY;
+
+	/* A shared mapping gets the same pages back. */
+	if (refused || (empties && find_mapping(start, &mapping) && mapping.shared &&
+	                mapping.start <= start && mapping.end >= start + length))
+		call->count = 0;
 }
 
 static void read_remap(struct mapping_call *call, uintptr_t start, uintptr_t old_size)
@@ -115,12 +115,34 @@ static uintptr_t segment_size(int id)
 	return status.shm_segsz;
 }
 
+/* Parts of the segment may have been unmapped. Its ID is the inode of those that are left. */
+static void read_detach(struct mapping_call *call, uintptr_t start)
+{
+	struct mapping first, part;
+
+	if (!find_mapping(start, &first) || first.start - first.offset != start ||
+	    strncmp(first.path, "/SYSV", strlen("/SYSV")) != 0)
+		return;
+	const uintptr_t end = start + segment_size((int)first.inode);
+
+	for (uintptr_t at = start; at < end && find_mapping(at, &part); at = part.end) {
+		struct page_change *last = call->count ? &call->changes[call->count - 1] : NULL;
+
+		if (part.inode != first.inode || part.device != first.device ||
+		    part.start - part.offset != start)
+			continue;
+		if (last && last->end == part.start)
+			last->end = part.end;
+		else if (call->count < ARRAY_SIZE(call->changes))
+			add(call, PAGES_UNMAPPED, part.start, part.end - part.start);
+	}
+}
+
 /* Returns the call's name. */
 static const char *read_call(struct mapping_call *call)
 {
 	const long *arguments = call->arguments;
 	const uintptr_t start = (uintptr_t)arguments[0], length = (uintptr_t)arguments[1];
-	struct mapping mapping;
 
 	switch (call->number) {
 	case SYS_munmap:
@@ -146,9 +168,7 @@ static const char *read_call(struct mapping_call *call)
 			read_break(call, start);
 		return "brk";
 	case SYS_shmdt:
-		/* The inode of a System V segment is its ID. */
-		if (find_mapping(start, &mapping) && mapping.shared && !mapping.offset)
-			add(call, PAGES_UNMAPPED, start, segment_size((int)mapping.inode));
+		read_detach(call, start);
 		return "shmdt";
 	case SYS_shmat:
 		if (arguments[2] & SHM_REMAP)
@@ -193,42 +213,16 @@ void mapping_call_end(struct mapping_call *call, long result)
 	}
 }
 
-static int (*sanitizer_owns)(const void *block);
-static size_t (*sanitizer_size)(const void *block);
-
-static void on_sanitizer_malloc(const void *block UNUSED, size_t size UNUSED)
+void pinning_keep_copy(uintptr_t address, size_t size, const char *cause)
 {
-}
+	struct mapping_call call = { 0 };
+	struct page_change *change =
+		add(&call, PAGES_DESTROYED, address & -page_size(), address % page_size() + size);
 
-/*
- * A sanitizer unmaps a large block some time after its free, by a system call that nobody sees. The
- * program has no more business with it, and the sanitizer still reads its header, so we keep a
- * copy.
- */
-static void on_sanitizer_free(const void *block)
-{
-	const size_t size = sanitizer_owns(block) ? sanitizer_size(block) : 0;
-	struct page_change change = {
-		.fate = PAGES_DESTROYED,
-		.start = (uintptr_t)block & -page_size(),
-		.end = align_up((uintptr_t)block + size, page_size()),
-		.cause = "free or realloc",
-	};
-
-	if (size > SANITIZER_POOLED_MAX && is_pinned(change.start, change.end))
-		pins_begin_change(pinning_hca, &change);
-}
-
-static void watch_sanitizer(void)
-{
-	int (*install)(typeof(on_sanitizer_malloc) *, typeof(on_sanitizer_free) *) =
-		dlsym(RTLD_DEFAULT, "__sanitizer_install_malloc_and_free_hooks");
-
-	sanitizer_owns = dlsym(RTLD_DEFAULT, "__sanitizer_get_ownership");
-	sanitizer_size = dlsym(RTLD_DEFAULT, "__sanitizer_get_allocated_size");
-	if (install && sanitizer_owns && sanitizer_size)
-		install(on_sanitizer_malloc, on_sanitizer_free);
-	dlerror();
+	if (change) {
+		change->cause = cause;
+		pins_begin_change(pinning_hca, change);
+	}
 }
 
 static void watch(void)
@@ -242,7 +236,7 @@ static void watch(void)
 			"%.16s cannot change libc's code (%s), so a region follows its address if "
 			"free or realloc gives its pages back, where hardware keeps the pages.",
 			program_invocation_short_name, strerror(-result));
-	watch_sanitizer();
+	sanitizer_watch();
 }
 
 void pinning_start(struct hca *hca)

@@ -21,6 +21,9 @@ struct mapping_call {
 void mapping_call_begin(struct mapping_call *call, long number, const long arguments[6]);
 void mapping_call_end(struct mapping_call *call, long result);
 
+/* For pages that are to go later, unseen, and that must be left in place until then. */
+void pinning_keep_copy(uintptr_t address, size_t size, const char *cause);
+
 /* What to give madvise instead. */
 int pinning_advice(uintptr_t start, size_t length, int advice);
 

@@ -23,7 +23,7 @@ class Pinning(FabricTest):
         return self.fabric.run_on("n1", "pinned_memory", 3, *steps, timeout=90, **options).stdout
 
     def test_regions_keep_their_pages_as_on_linux(self) -> None:
-        steps = [*GLIBC, *CALLS, "random"]
+        steps = [*GLIBC, *CALLS, "unharmed", "truncate", "random"]
         lab().reset()
         linux = lab().guests[0].start(f"pinned_memory 1 {' '.join(steps)} 2>/run/steps")
         self.fabric.up()
@@ -44,6 +44,12 @@ class Pinning(FabricTest):
         self.steps("under-fire")
         self.steps("under-fire", launcher=["no_cross_memory"])
 
+    def test_while_another_thread_maps_memory(self) -> None:
+        self.steps("moved-among-threads")
+
+    def test_protected_memory_needs_no_proc(self) -> None:
+        self.steps("forbid-proc", "still-shared")
+
     def test_an_on_demand_region_follows_its_address(self) -> None:
         self.steps("on-demand")
         self.assertEqual(self.fabric.why()["failures"], [])
@@ -63,13 +69,15 @@ class Pinning(FabricTest):
     def test_with_the_allocators_of_sanitizers(self) -> None:
         for source in ("common.h", "seconds.h", "pinned_memory.h", "pinned_memory.c"):
             self.fabric.copy(PROGRAMS / source)
-        env = {"ASAN_OPTIONS": "quarantine_size_mb=0", "TSAN_OPTIONS": "atexit_sleep_ms=0"}
+        no_quarantine = "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
+        env = {"ASAN_OPTIONS": no_quarantine, "TSAN_OPTIONS": "atexit_sleep_ms=0"}
         for compiler, sanitizer in (("gcc", "address"), ("clang", "address"), ("gcc", "thread")):
             with self.subTest(compiler=compiler, sanitizer=sanitizer):
                 require(compiler)
                 flags = [f"-fsanitize={sanitizer}", "-D_GNU_SOURCE", "-no-pie", "-O1"]
                 self.fabric.execute(compiler, *flags, "pinned_memory.c", "-libverbs")
-                self.fabric.run_on("n1", "./a.out", 3, *ALLOCATOR, env=env, timeout=90)
+                edge = "aligned" if sanitizer == "address" else "reused"
+                self.fabric.run_on("n1", "./a.out", 3, *ALLOCATOR, edge, env=env, timeout=90)
 
     def test_under_the_hooks_of_ucx_which_still_hear_of_it(self) -> None:
         library("libucs.so.0")

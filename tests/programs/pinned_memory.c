@@ -6,8 +6,10 @@
 #include "pinned_memory.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 
@@ -218,6 +220,95 @@ static void still_shared(void)
 	}
 }
 
+/* A sanitizer maps this one on its own, for its alignment. */
+static void by_freeing_aligned(void)
+{
+	const struct part part = enrol(aligned_alloc(PAGE, 31 * PAGE), 31 * PAGE);
+
+	free(part.mr->addr);
+	check_kept(part);
+}
+
+/* A block that its allocator keeps is the same memory when it is handed out again. */
+static void reused(void)
+{
+	const size_t size = 32 * PAGE;
+	const struct part part = enrol(malloc(size), size);
+
+	free(part.mr->addr);
+	uint8_t *again = malloc(size);
+
+	CHECK(again == part.mr->addr);
+	peer_does(IBV_WR_RDMA_WRITE, part, 2);
+	pattern_check(again + MARGIN, part.length, 2);
+	withdraw(part);
+	free(again);
+}
+
+/* Calls that leave the region's pages alone, though they look as if they would not. */
+static void unharmed(void)
+{
+	const size_t size = 12 * PAGE;
+	const int id = shmget(IPC_PRIVATE, 2 * size, 0600);
+	uint8_t *segment = shmat(id, NULL, 0), *block = map(segment + size, size, PRIVATE);
+	const struct part part = enrol(block, size);
+
+	CHECK(!shmctl(id, IPC_RMID, NULL) && !shmdt(segment));
+	CHECK(!mlock(block, size) && madvise(block, size, MADV_DONTNEED) && errno == EINVAL);
+	pattern_check(block + MARGIN, part.length, 1);
+	check_every_request(part);
+	pattern_check(block + MARGIN, part.length, 4);
+	withdraw(part);
+}
+
+static void by_truncating(void)
+{
+	const int fd = memfd_create("file", 0);
+
+	CHECK(!ftruncate(fd, SIZE));
+	const struct part part = enrol(mmap(NULL, SIZE, READ_WRITE, MAP_SHARED, fd, 0), SIZE);
+
+	CHECK(!munmap(part.mr->addr, SIZE) && !ftruncate(fd, 0) && !close(fd));
+	peer_does(IBV_WR_RDMA_WRITE, part, 1);
+	check_every_request(part);
+	withdraw(part);
+}
+
+static void forbid_proc(void)
+{
+	CHECK(!prctl(PR_SET_DUMPABLE, 0) && open("/proc/self/mem", O_RDONLY) < 0);
+}
+
+static _Atomic bool finished;
+
+static void *map_and_unmap(void *unused)
+{
+	while (!finished)
+		CHECK(!munmap(map(NULL, 16 * PAGE, PRIVATE), 16 * PAGE));
+	return unused;
+}
+
+/* Another thread is given the old address before mremap has returned. */
+static void moved_among_threads(void)
+{
+	const size_t size = 16 * PAGE;
+	uint8_t *target = map(NULL, size, PRIVATE);
+	pthread_t thread;
+
+	CHECK(!pthread_create(&thread, NULL, map_and_unmap, NULL));
+	for (unsigned round = 0; round < 1500; round++) {
+		const struct part part = enrol(map(NULL, size, PRIVATE), size);
+
+		CHECK(mremap(part.mr->addr, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, target) ==
+		      target);
+		peer_does(IBV_WR_RDMA_WRITE, (struct part){ part.mr, MARGIN, 8 }, round);
+		pattern_check(target + MARGIN, 8, round);
+		withdraw(part);
+	}
+	finished = true;
+	CHECK(!pthread_join(thread, NULL));
+}
+
 static void on_demand(void)
 {
 	uint8_t *block = map(NULL, SIZE, PRIVATE);
@@ -382,6 +473,12 @@ int main(int argc, char **argv)
 		{ "sbrk", by_sbrk },
 		{ "shmdt", by_shmdt },
 		{ "still-shared", still_shared },
+		{ "aligned", by_freeing_aligned },
+		{ "reused", reused },
+		{ "unharmed", unharmed },
+		{ "truncate", by_truncating },
+		{ "forbid-proc", forbid_proc },
+		{ "moved-among-threads", moved_among_threads },
 		{ "on-demand", on_demand },
 		{ "under-fire", under_fire },
 		{ "random", at_random },
