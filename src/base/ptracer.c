@@ -28,7 +28,8 @@ static void restore(void)
 static void enter_child(void)
 {
 	exception.process = getpid();
-	exception.own = exception.users = 0;
+	exception.own = 0;
+	exception.users = 0;
 	lock_release(&exception.lock);
 }
 

@@ -24,8 +24,10 @@ static bool make_record(struct cq *cq, uint32_t slots)
 	}
 	record->cookie = cq;
 	record->channel = cq->channel ? channel_handle(cq->channel) : 0;
-	record->overrun = record->resizing = record->ignores_overrun = record->streaming = false;
-	record->reader = record->unwritten = 0;
+	record->overrun = record->resizing = record->ignores_overrun = false;
+	record->streaming = false;
+	record->reader = 0;
+	record->unwritten = 0;
 	record->stamps = 0;
 	record->arm = UNARMED;
 	record->hook_context = 0;

@@ -213,12 +213,14 @@ int region_register(struct hca *hca, struct pd *pd, void *address, size_t length
 	struct region_record *record = region ? region_claim(hca) : NULL;
 	struct page_run *pages = NULL;
 
-	refusal = record ? get_pages(hca, "reg_mr", &span, 0, &pages)
-	                 : verb_refuse(hca, ENOMEM, "reg_mr",
-	                               "the fabric has max_mr regions, or shared memory is full");
+	if (!record) {
+		free(region);
+		return verb_refuse(hca, ENOMEM, "reg_mr",
+		                   "the fabric has max_mr regions, or shared memory is full");
+	}
+	refusal = get_pages(hca, "reg_mr", &span, 0, &pages);
 	if (refusal) {
-		if (record)
-			pool_release(hca->fabric, POOL_REGION, &record->record);
+		pool_release(hca->fabric, POOL_REGION, &record->record);
 		free(region);
 		return refusal;
 	}

@@ -32,15 +32,6 @@ static void on_free(const void *block)
 		pinning_keep_copy(address, size_of(block), "free or realloc");
 }
 
-static uintptr_t sample_address(size_t size)
-{
-	void *volatile block = malloc(size);
-	const uintptr_t address = (uintptr_t)block;
-
-	free(block);
-	return address;
-}
-
 void sanitizer_watch(void)
 {
 	int (*install)(typeof(on_malloc) *, typeof(on_free) *) =
@@ -51,7 +42,11 @@ void sanitizer_watch(void)
 	dlerror();
 	if (!install || !owns || !size_of)
 		return;
-	pool_start = MAX(sample_address(1), ZONE_MAX) - ZONE_MAX;
-	pool_end = sample_address(POOLED_LARGEST) + ZONE_MAX;
+	void *volatile smallest = malloc(1), *volatile largest = malloc(POOLED_LARGEST);
+
+	pool_start = MAX((uintptr_t)smallest, ZONE_MAX) - ZONE_MAX;
+	pool_end = (uintptr_t)largest + ZONE_MAX;
+	free(smallest);
+	free(largest);
 	install(on_malloc, on_free);
 }

@@ -1,6 +1,7 @@
 """When bytes reach a program's memory, that nothing is lost or doubled, and who may reach it."""
 
 import re
+from typing import Any
 
 from harness import FabricTest, require
 
@@ -30,7 +31,7 @@ class Delivery(FabricTest):
 
 
 class Tracers(FabricTest):
-    def calls(self, **options) -> str:
+    def calls(self, **options: Any) -> str:
         require("strace")
         # The calls succeed as they would under Yama, which this kernel may lack.
         strace = ["strace", "-e", "trace=prctl", "-e", "inject=prctl:retval=0"]

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from harness import ROOT, FabricTest, lacking, require
 from linux import lab
@@ -19,7 +20,7 @@ def library(name: str) -> str:
 
 
 class Pinning(FabricTest):
-    def steps(self, *steps: str, **options) -> str:
+    def steps(self, *steps: str, **options: Any) -> str:
         return self.fabric.run_on("n1", "pinned_memory", 3, *steps, timeout=90, **options).stdout
 
     def test_regions_keep_their_pages_as_on_linux(self) -> None:
