@@ -107,6 +107,14 @@ def bulk(how: str, size: int) -> Work:
     return work
 
 
+def relayed(fabric: Fabric, carrier: Carrier) -> float:
+    """With stdin closed, the client's socket is descriptor 0."""
+    port, size = free_port(), 128 << 10
+    carrier.serve(fabric, "listening", "socket_load", "drain", port, size)
+    client = carrier.call(fabric, "sh", "-c", f"exec socket_load write {N2} {port} {size} <&-")
+    return number_in(client, r"([\d.]+) Gbit")
+
+
 def crowded(work: Work) -> Work:
     def beside_hogs(fabric: Fabric, carrier: Carrier) -> float:
         for _ in range(2 * len(os.sched_getaffinity(0))):
@@ -160,6 +168,7 @@ ROWS = [
     # None of those programs runs on rsockets, so these stand in for them.
     *rows("ping-pong, 64 B", "us", plain_ping_pong, None, TCP, RS),
     *rows("writes of 128 KiB", "Gbit/s", bulk("write", 128 << 10), None, TCP, RS),
+    *rows("writes of 128 KiB, relayed", "Gbit/s", relayed, None, TCP),
     *CONNECT,
     *[
         Row(probe(f"SDP connect, {name}", connect, carrier), "/s", CONNECT[0].peer, at_least(1))
