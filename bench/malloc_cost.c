@@ -12,7 +12,7 @@
 #include <sys/param.h>
 
 enum {
-	ROUNDS = 1500,
+	ROUNDS = 100,
 	PAIRS = 10000,
 	LIVE = 256,
 	LARGE = 256 << 10,
