@@ -100,10 +100,10 @@ static void read_protection(struct mapping_call *call, uintptr_t start, uintptr_
 static void read_break(struct mapping_call *call, uintptr_t argument)
 {
 	const uintptr_t old = (uintptr_t)sys(brk, 0L);
-	const uintptr_t new = call->number == SYS_sbrk ? old + argument : argument;
-	const uintptr_t start = align_up(new, page_size());
+	const uintptr_t wanted = call->number == SYS_sbrk ? old + argument : argument;
+	const uintptr_t start = align_up(wanted, page_size());
 
-	if (new &&start < old)
+	if (wanted && start < old)
 		add(call, PAGES_UNMAPPED, start, old - start);
 }
 
