@@ -107,6 +107,16 @@ bool file_try_hold(struct file *file)
 	return references;
 }
 
+int file_descriptor(const struct file *file, int likely_fd)
+{
+	if (is_ours(likely_fd) && table[likely_fd] == file)
+		return likely_fd;
+	for (unsigned fd = 0; fd < table_end; fd++)
+		if (table[fd] == file)
+			return (int)fd;
+	return -1;
+}
+
 void file_put(struct file *file)
 {
 	if (--file->references > 0 || !file->ops->release)

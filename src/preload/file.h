@@ -71,6 +71,8 @@ struct file *file_hold(int fd);
 struct file *file_hold_kind(int fd, const struct file_ops *ops);
 /* Another reference to a file that was found in some other way. False if it is being released. */
 bool file_try_hold(struct file *file);
+/* One of its descriptors, `likely_fd` if that still is one; or -1. */
+int file_descriptor(const struct file *file, int likely_fd);
 /* Keeps `errno`. */
 void file_put(struct file *file);
 

@@ -11,6 +11,7 @@
 #include <net/if.h>
 #include <netdb.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
@@ -62,7 +63,7 @@ char *__realpath_chk(const char *path, char *resolved, size_t real_room);
 	X(__recvfrom_chk) X(if_nameindex)                                                          \
 	X(gethostbyaddr) X(gethostbyaddr_r) X(getnameinfo)                                         \
 	X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(fexecve) X(system) X(popen)          \
-	X(sigaction) X(signal) X(__sysv_signal)                                                    \
+	X(sigaction) X(signal) X(__sysv_signal) X(unshare) X(setns) X(_Fork) X(clone)              \
 	X(posix_spawn_file_actions_adddup2) X(syscall) X(chroot)                                   \
 	X(uname) X(gethostname) X(__gethostname_chk)                                               \
 	X(setuid) X(seteuid) X(setreuid) X(setresuid)                                              \

@@ -200,6 +200,16 @@ void sdp_farewell(struct sdp *sdp)
 		alert_supervisor(sdp);
 }
 
+void sdp_hand_on(struct sdp_socket *socket)
+{
+	if (!socket->owned || socket->shared->is_listener)
+		return;
+	member_lock(socket->sdp->member);
+	if (!socket->sdp->member->defunct && leave_with_supervisor(socket))
+		socket_notify(socket->sdp, socket->shared);
+	member_unlock(socket->sdp->member);
+}
+
 void sdp_resign(struct sdp *sdp)
 {
 	member_lock(sdp->member);

@@ -39,7 +39,7 @@ int relay_ask(int folder, struct relay_request request, int fd)
 
 	if (channel < 0)
 		return channel;
-	const int sent = request.verb == RELAY_PASS || request.verb == RELAY_START
+	const int sent = request.verb != RELAY_ARRIVE && request.verb != RELAY_CHECK
 	                         ? send_with_sockets(channel, request, fd)
 	                         : send_request(channel, request, (int[]){ -1, -1 }, 0);
 	const int result = sent ?: control_await(channel, POLLIN, CONTROL_PATIENCE);

@@ -19,12 +19,15 @@ enum relay_verb {
 	RELAY_ARRIVE, /* it has reached `member`, or with zero has not left after all */
 	RELAY_CHECK,  /* start if the link has been used, since those bytes come first */
 	RELAY_START,
+	RELAY_KEEPALIVE, /* of a relayed socket, as the real one now has it */
 };
 
 /* It comes with the real socket, and a new one of the same namespace. The answer is an int32_t. */
 struct relay_request {
 	uint32_t verb;
 	handle_t socket, member;
+	uint32_t
+		in_message; /* and not over exec: a receiver's child must not arrive in its place */
 };
 
 /* Returns 0 or a negative errno. It makes only system calls, so a child of vfork may call it. */

@@ -258,6 +258,7 @@ static void summarise(const struct socket_record *record, struct sdp_summary *su
 		.state = record->state,
 		.route = record->route,
 		.is_listener = record->is_listener,
+		.is_shut = connection->shut_write,
 		.ends = record->ends,
 		.mtu = connection->mtu,
 		.send_mode = connection->source.mode,

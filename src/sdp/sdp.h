@@ -100,6 +100,8 @@ void sdp_end_turn(struct sdp_socket *listener);
 int sdp_add_holder(const struct fabric *fabric, struct sdp_hold hold);
 /* True if it may have been the last: sdp_abandon must follow. */
 bool sdp_let_go(const struct fabric *fabric, struct sdp_hold hold);
+/* After letting go of one that others hold, so that they do not depend on this process running. */
+void sdp_hand_on(struct sdp_socket *socket);
 /* Closes a socket that nobody holds. What is queued is still sent. */
 void sdp_abandon(struct sdp *sdp, handle_t socket);
 
@@ -199,7 +201,7 @@ struct sdp_summary {
 	handle_t handle, owner;
 	enum sdp_state state;
 	enum sdp_route route;
-	bool is_listener;
+	bool is_listener, is_shut; /* the second, for writing */
 	struct sdp_ends ends;
 	uint16_t mtu;
 	enum sdp_mode send_mode, receive_mode;

@@ -6,8 +6,10 @@
 
 _Thread_local struct deferral deferral;
 
-bool sdp_defer_signal(int number)
+bool sdp_defer_signal(int number, bool restarts)
 {
+	deferral.runs++;
+	deferral.interruptions += !restarts;
 	if (deferral.depth)
 		__atomic_fetch_or(&deferral.blocked, UINT64_C(1) << (number - 1), __ATOMIC_RELAXED);
 	return deferral.depth;

@@ -7,12 +7,13 @@
 
 extern _Thread_local struct deferral {
 	volatile unsigned depth;
-	volatile uint64_t blocked; /* a mask of signals, as the kernel has it */
+	volatile uint64_t blocked;             /* a mask of signals, as the kernel has it */
+	volatile unsigned runs, interruptions; /* of handlers; the second, without SA_RESTART */
 } deferral;
 
 /* For a handler. If true, it must block the signal and raise it again, and it is unblocked later.
  */
-bool sdp_defer_signal(int number);
+bool sdp_defer_signal(int number, bool restarts);
 void signals_unblock(void);
 
 /* These two nest. */

@@ -1,6 +1,7 @@
 #include "sdp/wait.h"
 
 #include "base/sys.h"
+#include "sdp/signals.h"
 #include "sdp/socket.h"
 
 #include <poll.h>
@@ -127,10 +128,18 @@ static void await_buffer(struct call *call, nsec_t patience)
 
 static ssize_t run(struct call *call, int (*step)(struct sdp_socket *socket, struct sdp_io *io))
 {
+	const unsigned runs = deferral.runs, interruptions = deferral.interruptions;
 	struct sdp_io *io = &call->io;
 	int result;
 
 	while ((result = step(call->socket, io)) == -EINPROGRESS || result == -EAGAIN) {
+		/* A call that keeps busy never sleeps, where a signal would end it. */
+		if (unlikely(deferral.runs != runs) && io->blocking &&
+		    (io->done || call->timeout || deferral.interruptions != interruptions)) {
+			call->interruption = -EINTR;
+			io->impatient = true;
+			io->unqueued = false;
+		}
 		if (result == -EINPROGRESS) {
 			await_buffer(call, ADVERT_PATIENCE);
 		} else if (io->unqueued) {

@@ -1,9 +1,11 @@
 """SDP connections that change hands, that are used without libc, or whose programs end."""
 
 import os
+import re
+import signal
 import unittest
 
-from harness import require
+from harness import FabricTest, Process, require, wait_until
 from rig import Word
 from test_other_users import OTHER, TwoUsers
 from test_sdp import ECHO_CLIENT, ECHO_SERVER, SdpTest
@@ -38,6 +40,57 @@ while True:
         connection.sendall(data)
     connection.close()
     connection = listener.accept()[0]
+"""
+
+# Its socket is descriptor 0, and so is relayed.
+PROBING_CLIENT = """
+import encodings.idna, os, socket, sys
+os.close(0)
+client = socket.socket()
+client.settimeout(float(sys.argv[2]))
+try:
+    client.connect(("127.11.0.2", int(sys.argv[1])))
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 1)
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    print("connected", flush=True)
+    print(client.recv(1))
+except OSError as error:
+    print(type(error).__name__)
+"""
+
+# Its clients finish sending before it accepts, and are more than its backlog.
+FULL_LISTENER = """
+import ctypes, socket
+listener = socket.create_server(("n1", 0), backlog=1)
+ctypes.CDLL(None).fdopen(listener.fileno(), b"r")
+clients = [socket.create_connection(listener.getsockname()) for _ in range(4)]
+for client in clients:
+    client.shutdown(socket.SHUT_WR)
+for _ in clients:
+    listener.accept()[0].sendall(b"x")
+assert all(client.recv(1) == b"x" for client in clients)
+"""
+
+# It has neither the preload nor the lease, and reads only after the last member has gone.
+LATE_READER = """
+import os, socket, time
+os.closerange(3, 9999)
+reader = socket.socket(fileno=0)
+reader.shutdown(socket.SHUT_WR)
+time.sleep(1.5)
+print("read", sum(map(len, iter(lambda: reader.recv(99999), b""))), flush=True)
+"""
+
+LEAVING_WRITER = """
+import socket, subprocess, sys
+listener = socket.create_server(("n1", 0))
+writer, sent = socket.create_connection(listener.getsockname(), 0.2), 0
+subprocess.Popen([sys.executable, "-c", sys.argv[1]], stdin=listener.accept()[0], env={})
+try:
+    while True:
+        sent += writer.send(bytes(99999))
+except TimeoutError:
+    print("sent", sent)
 """
 
 
@@ -100,6 +153,46 @@ class Servers(SdpTest):
         self.assertEqual(routes, {"n1": "relayed", "n2": "direct"})
 
 
+class Relays(SdpTest):
+    def start_client(self, timeout: int) -> Process:
+        return self.start("n1", "python3", "-c", PROBING_CLIENT, self.port, timeout)
+
+    def connected_client(self) -> Process:
+        self.serve("socket_load", "keep", self.port)
+        client = self.start_client(25)
+        client.wait_output("connected")
+        return client
+
+    def test_a_connect_succeeds_only_once_sdp_has(self) -> None:
+        self.serve("socket_load", "keep", self.port)
+        self.fabric.softband("fault", "drop", "--rate", 1)
+        patient = self.start_client(25)
+        self.assertEqual(self.start_client(1).finish().stdout, "TimeoutError\n")
+        self.fabric.softband("fault", "clear")
+        patient.wait_output("connected")
+
+    def test_keepalive_finds_a_pulled_cable(self) -> None:
+        client = self.connected_client()
+        self.fabric.softband("fault", "port-down", "n2")
+        client.wait_output("ConnectionResetError")
+
+    def test_the_end_of_the_fabric_is_a_reset(self) -> None:
+        client = self.connected_client()
+        os.kill(self.fabric.supervisor_pid(), signal.SIGKILL)
+        client.wait_output("ConnectionResetError")
+
+    def test_a_full_listener(self) -> None:
+        self.call("python3", "-c", FULL_LISTENER)
+        self.assertEqual(self.established(), 8)
+
+
+class AutomaticFabric(FabricTest):
+    def test_it_lasts_while_a_relay_has_bytes(self) -> None:
+        run = self.fabric.softband("run", "--sdp", "--", "python3", "-c", LEAVING_WRITER, LATE_READER)
+        read = wait_until(lambda: re.findall(r"read (\d+)", run.stdout), "the reader")
+        self.assertIn(f"sent {read[0]}\n", run.stdout)
+
+
 class AnotherUser(TwoUsers):
     def test_its_connection_and_its_listener_go_on(self) -> None:
         require("socat")
@@ -115,6 +208,18 @@ class AnotherUser(TwoUsers):
         )
         self.assertRegex(run.stdout, r"n2 +listening .* relayed")
         self.assertIn("reqs_received 3, established 6", run.stdout)
+
+    def test_its_new_connections_reach_no_other_host(self) -> None:
+        server = self.fabric.write("server.py", ECHO_SERVER)
+        start = f"import encodings.idna, os, socket; os.setuid({OTHER})"
+        client = self.fabric.write("client.py", start + ECHO_CLIENT)
+        run = self.play(
+            f"""ip link set lo up; softband up >/dev/null
+            softband run --sdp --host n2 -- python3 {server} 0.0.0.0 7001 >/dev/null &
+            softband wait n2:7001
+            for host in n2 n3; do softband run --sdp -- python3 {client} $host 7001; done"""
+        )
+        self.assertEqual(run.stdout, "127.0.0.1\nConnection refused\n")
 
 
 class Fallback(SdpTest):

@@ -188,6 +188,20 @@ static void handlers_use_the_socket(void)
 	CHECK(from_handlers == signals);
 }
 
+static void a_signal_ends_a_busy_write(void)
+{
+	const size_t size = (size_t)1 << 30;
+	const void *zeros = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	IN_CHILD(child)
+		for (close(ends[0]); read(ends[1], copy, LARGE) > 0;)
+			continue;
+	handle(SIGALRM, SA_RESTART);
+	tick_every(5000);
+	for (int i = 0; i < 5; i++)
+		CHECK((size_t)write(ends[0], zeros, size) < size);
+}
+
 static void broken_pipe(void)
 {
 	handle(SIGPIPE, 0);
@@ -687,6 +701,7 @@ static const struct test_case CASES[] = {
 	CASE(timeouts),
 	CASE(interruptions),
 	CASE(handlers_use_the_socket),
+	CASE(a_signal_ends_a_busy_write),
 	CASE(broken_pipe),
 	CASE(urgent_signal),
 	CASE(lingering),

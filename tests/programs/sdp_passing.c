@@ -9,6 +9,7 @@
 #include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -488,6 +489,79 @@ static void ipv6_is_relayed(void)
 	}
 }
 
+static void reply_from_child(pid_t child)
+{
+	if (!child) {
+		CHECK(usleep(20000) == 0);
+		say(ends[1], "reply");
+		_exit(0);
+	}
+	close(ends[1]);
+	hear(ends[0], "reply");
+	reap(child);
+}
+
+static void forked_without_handlers(void)
+{
+	reply_from_child(_Fork());
+}
+
+static void forked_without_a_free_descriptor(void)
+{
+	CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 64, 64 }) == 0);
+	while (open("/dev/null", O_RDONLY) >= 0)
+		continue;
+	reply_from_child(fork());
+}
+
+static void its_giver_is_stopped(void)
+{
+	const int listener = listen_on_loopback(AF_INET);
+
+	IN_CHILD(giver) {
+		const int fd = connect_to(AF_INET, address_of(listener));
+
+		IN_CHILD(child) {
+			hear(fd, "go");
+			say(fd, "reply");
+		}
+		CHECK(close(fd) == 0 && raise(SIGSTOP) == 0);
+	}
+	const int fd = accept(listener, NULL, NULL);
+
+	CHECK(waitpid(giver, NULL, WUNTRACED) == giver);
+	say(fd, "go");
+	hear(fd, "reply");
+}
+
+static void under_a_stream_of_stdio(void)
+{
+	FILE *file = fopen("/dev/null", "w");
+
+	CHECK(dup2(ends[1], fileno(file)) >= 0 && fputs("text", file) >= 0 && fclose(file) == 0);
+	hear(ends[0], "text");
+}
+
+static void shut_and_then_relayed(void)
+{
+	CHECK(shutdown(ends[1], SHUT_WR) == 0);
+	relay(ends[1]);
+	FAILS(send(ends[1], "x", 1, MSG_NOSIGNAL), EPIPE);
+	say(ends[0], "later");
+	hear(ends[1], "later");
+}
+
+static void relayed_under_another_number(void)
+{
+	struct epoll_event event = { EPOLLIN, { 0 } };
+	const int epoll = epoll_create1(0), other = dup(ends[1]);
+
+	CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, ends[1], &event) == 0 && close(ends[1]) == 0);
+	relay(other);
+	say(ends[0], "x");
+	CHECK(epoll_wait(epoll, &event, 1, LONG) == 1);
+}
+
 static void sigio(void)
 {
 	sigset_t signals;
@@ -572,6 +646,12 @@ static const struct test_case CASES[] = {
 	CASE(resets_are_relayed),
 	CASE(a_closed_peer_is_relayed),
 	CASE(ipv6_is_relayed),
+	CASE(forked_without_handlers),
+	CASE(forked_without_a_free_descriptor),
+	CASE(its_giver_is_stopped),
+	CASE(under_a_stream_of_stdio),
+	CASE(shut_and_then_relayed),
+	CASE(relayed_under_another_number),
 	CASE(sigio),
 	CASE(set_up_after_a_fork),
 	CASE(two_processes_in_one_epoll),

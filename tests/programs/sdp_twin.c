@@ -238,6 +238,7 @@ static long do_dup(struct world *world, const struct call *call)
 static long do_send_and_end(struct world *world, const struct call *call)
 {
 	const int fd = world->ends[call->end];
+	const bool is_last = call->choice / ENDINGS % 2;
 	int gate[2], results[2];
 	long result = 0;
 
@@ -252,9 +253,10 @@ static long do_send_and_end(struct world *world, const struct call *call)
 		/* These would be announced as passing to the next program. */
 		for (int i = 0; i < 2 * WORLDS; i++)
 			fcntl(worlds[i / 2].ends[i % 2], F_SETFD, FD_CLOEXEC);
-		end_by(call->choice % ENDINGS);
+		/* A kill may find the helper thread inside, which resets it for other holders. */
+		end_by(call->choice % (is_last ? ENDINGS : ENDING_KILL));
 	}
-	if (call->choice / ENDINGS % 2) {
+	if (is_last) {
 		epoll_ctl(world->level, EPOLL_CTL_DEL, fd, NULL);
 		epoll_ctl(world->edge, EPOLL_CTL_DEL, fd, NULL);
 		do_close(world, call);

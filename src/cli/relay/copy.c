@@ -2,6 +2,7 @@
 #include "cli/relay/copy.h"
 
 #include "base/sys.h"
+#include "cli/relay/link.h"
 
 #include <linux/sockios.h>
 #include <poll.h>
@@ -59,8 +60,10 @@ static bool copy_input(struct copy *copy, uint32_t events)
 	if (size <= 0) {
 		copy->socket_failed |= size && size != -EAGAIN;
 		copy->input_ended = size != -EAGAIN;
-		if (!size && (!copy->socket_failed || copy->peer_closed))
+		if (!size && (!copy->socket_failed || copy->peer_closed)) {
 			sys(shutdown, copy->fd, SHUT_WR);
+			link_set_abortive(copy->fd, false);
+		}
 		return false;
 	}
 	const long sent =
@@ -90,6 +93,9 @@ static bool copy_output(struct copy *copy, uint32_t events)
 
 	if (sent > 0) {
 		sys(recvfrom, copy->fd, NULL, sent, MSG_TRUNC, NULL, NULL);
+	} else if (sent == -EPIPE && sdp_state(copy->socket) == SDP_OPEN) {
+		/* Another holder had shut it down, which leaves the input alone. */
+		return sys(recvfrom, copy->fd, NULL, size, MSG_TRUNC, NULL, NULL) > 0;
 	} else if (sent != -EAGAIN) {
 		copy->socket_failed = copy->output_ended = true;
 		copy->peer_closed = false;
@@ -136,10 +142,9 @@ enum copy_state copy_run(struct copy *copy)
 void copy_pass_on_failure(struct copy *copy)
 {
 	struct sdp_options *options = sdp_options(copy->socket);
-	const struct linger abortive = { 1, 0 };
 
 	if (copy->socket_failed)
-		sys(setsockopt, copy->fd, SOL_SOCKET, SO_LINGER, &abortive, sizeof(abortive));
+		link_set_abortive(copy->fd, true);
 	if (copy->link_failed) {
 		options->linger = true;
 		options->linger_seconds = 0;

@@ -5,6 +5,7 @@
 #include "fabric/control.h"
 #include "sdp/relay.h"
 
+#include <linux/filter.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
@@ -17,8 +18,16 @@ static void set_option(int fd, int level, int name, int value)
 	sys(setsockopt, fd, level, name, &value, sizeof(value));
 }
 
+void link_set_abortive(int fd, bool abortive)
+{
+	const struct linger linger = { abortive, 0 };
+
+	sys(setsockopt, fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
+}
+
 static int prepare_end(int fd)
 {
+	link_set_abortive(fd, true);
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	set_option(fd, SOL_SOCKET, SO_OOBINLINE, 1);
 	return fd;
@@ -56,48 +65,78 @@ static int start_connecting(int fd, const union cma_address *to)
 	return result == -EINPROGRESS ? 0 : result;
 }
 
-static int accept_from(int listener, const union cma_address *expected)
+int link_accept(int listener, const union cma_address *expected)
 {
-	const nsec_t deadline = clock_now() + PATIENCE;
-
-	while (clock_now() < deadline && control_await(listener, POLLIN, PATIENCE) == 0) {
+	for (;;) {
 		union cma_address from = { 0 };
 		const int fd = (int)sys(accept4, listener, &from, &(socklen_t){ sizeof(from) },
 		                        SOCK_CLOEXEC | SOCK_NONBLOCK);
 
-		if (fd < 0 || memcmp(&from, expected, cma_address_size(expected)) == 0)
+		if (fd < 0)
 			return fd;
+		if (memcmp(&from, expected, cma_address_size(expected)) == 0)
+			return prepare_end(fd);
 		sys_close(fd);
 	}
-	return -ETIMEDOUT;
+}
+
+static int connect_at_once(int real, const union cma_address *to)
+{
+	const long flags = sys(fcntl, real, F_GETFL);
+
+	sys(fcntl, real, F_SETFL, flags | O_NONBLOCK);
+	const int result = start_connecting(real, to);
+
+	sys(fcntl, real, F_SETFL, flags);
+	return result;
+}
+
+static int call_spare(int real, int spare, const struct sdp_ends *ends)
+{
+	set_option(spare, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	const int result = bind_near(spare, sdp_name(ends, true))
+	                           ?: (int)sys(fcntl, spare, F_SETFL, O_NONBLOCK)
+	                           ?: (int)sys(listen, spare, 8);
+	const union cma_address to = name_of(spare);
+
+	/* It would put the connect off. */
+	set_option(real, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0);
+	/* A client's is bound already. */
+	set_option(real, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	bind_host(real, sdp_name(ends, false));
+	return result ?: connect_at_once(real, &to);
 }
 
 int link_to_socket(int real, int spare, const struct sdp_ends *ends)
 {
-	set_option(spare, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-	int result = bind_near(spare, sdp_name(ends, true))
-	                     ?: (int)sys(fcntl, spare, F_SETFL, O_NONBLOCK)
-	                     ?: (int)sys(listen, spare, 8);
+	const nsec_t deadline = clock_now() + PATIENCE;
+	int result = call_spare(real, spare, ends) ?: -EAGAIN;
+	const union cma_address from = name_of(real), to = name_of(spare);
 
-	if (result)
-		return result;
-	const union cma_address to = name_of(spare);
-	const long flags = sys(fcntl, real, F_GETFL);
-
-	set_option(real, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, 0); /* it would put the connect off */
-	/* A client's is bound already. */
-	set_option(real, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-	bind_host(real, sdp_name(ends, false));
-	sys(fcntl, real, F_SETFL, flags | O_NONBLOCK);
-	result = start_connecting(real, &to);
-	const union cma_address from = name_of(real);
-
-	result = result ?: accept_from(spare, &from);
+	while (result == -EAGAIN && clock_now() < deadline &&
+	       control_await(spare, POLLIN, PATIENCE) == 0)
+		result = link_accept(spare, &from);
 	/* A second call completes a connect, so that the program's own gives EISCONN. */
 	if (result >= 0)
-		start_connecting(real, &to);
-	sys(fcntl, real, F_SETFL, flags);
-	return result < 0 ? result : prepare_end(result);
+		connect_at_once(real, &to);
+	return result;
+}
+
+int link_postpone(int real, int spare, const struct sdp_ends *ends, union cma_address *expected)
+{
+	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	const struct sock_fprog filter = { 1, &drop };
+	const int result =
+		(int)sys(setsockopt, spare, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter))
+			?: call_spare(real, spare, ends);
+
+	*expected = name_of(real);
+	return result ?: (int)sys(fcntl, spare, F_DUPFD_CLOEXEC, 0);
+}
+
+void link_resume(int listener)
+{
+	set_option(listener, SOL_SOCKET, SO_DETACH_FILTER, 0);
 }
 
 static bool is_of_machine(const union cma_address *address)

@@ -9,6 +9,8 @@
 #include "sdp/relay.h"
 #include "sdp/wait.h"
 
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -18,6 +20,8 @@
 #define ARRIVAL_PATIENCE (500 * MSEC)
 /* How long a reset waits behind bytes that are not taken. */
 #define RESET_PATIENCE (200 * MSEC)
+/* Longer than the kernel waits to repeat a SYN, within the time that SDP may take to connect. */
+#define SYN_PATIENCE (70 * SEC)
 
 enum {
 	EVENT_BATCH = 64
@@ -40,7 +44,8 @@ struct relay {
 	struct sdp_hold hold;
 	struct sdp_socket *socket;
 	enum sdp_watch watch; /* zero until it starts */
-	uint32_t passing;     /* descriptors that have not arrived */
+	uint32_t passing[2];  /* descriptors that have not arrived: over exec, and in messages */
+	union cma_address postponed; /* the real socket's name, while `link` is a listener for it */
 	struct timer timer;
 	bool has_timer, is_overdue;
 	struct copy copy;
@@ -66,6 +71,11 @@ static int watch(const struct relays *relays, struct source *source, uint32_t ev
 	return source->fd < 0
 	               ? source->fd
 	               : (int)sys(epoll_ctl, relays->epoll, EPOLL_CTL_ADD, source->fd, &event);
+}
+
+static bool is_passing(const struct relay *relay)
+{
+	return relay->passing[false] || relay->passing[true];
 }
 
 static void set_timer(struct relays *relays, struct relay *relay, nsec_t delay)
@@ -131,7 +141,7 @@ static void start(struct relays *relays, struct relay *relay)
 {
 	if (relay->watch)
 		return;
-	relay->passing = 0;
+	relay->passing[false] = relay->passing[true] = 0;
 	relay->watch = sdp_watch(&relays->waiter, relay->socket);
 	set_timer(relays, relay, NEVER);
 	sdp_set_route(relay->socket, SDP_RELAYED);
@@ -151,7 +161,7 @@ static void relay_accepted(struct relays *relays, struct sdp_hold hold)
 	destroy(relays, relay);
 }
 
-/* The three that follow return false when the relay is done with. */
+/* The four that follow return false when the relay is done with. */
 
 /* It is held only while passing, or while we are at it, so that it ends with its last program. */
 static bool tend_listener(struct relays *relays, struct relay *relay)
@@ -164,7 +174,7 @@ static bool tend_listener(struct relays *relays, struct relay *relay)
 	if (!relay->watch && relay->is_overdue)
 		sdp_set_route(relay->socket, SDP_DIRECT);
 	if (!relay->watch)
-		return relay->passing && !relay->is_overdue;
+		return is_passing(relay) && !relay->is_overdue;
 	if (sdp_add_holder(&relays->stack->fabric, relay->hold))
 		return false;
 	/* The real listener is out of our reach, so its clients must use TCP. */
@@ -183,7 +193,7 @@ static bool tend_link(struct relays *relays, struct relay *relay)
 	const bool has_ended = peeked <= 0 && peeked != -EAGAIN;
 
 	/* Those who have the preload close the link, but never shut it down. */
-	if (has_ended && !relay->passing)
+	if (has_ended && !is_passing(relay))
 		return false;
 	relay->copy.link_failed = has_ended && peeked;
 	if (peeked != -EAGAIN || relay->is_overdue)
@@ -191,11 +201,36 @@ static bool tend_link(struct relays *relays, struct relay *relay)
 	return true;
 }
 
+static bool tend_postponed(struct relays *relays, struct relay *relay)
+{
+	const enum sdp_state state = sdp_state(relay->socket);
+	const int listener = relay->link.fd;
+
+	if (state == SDP_CONNECTING || state == SDP_REFUSED)
+		return state == SDP_CONNECTING;
+	link_resume(listener);
+	const int fd = link_accept(listener, &relay->postponed);
+
+	/* The program may have given up meanwhile. */
+	if (fd == -EAGAIN && !relay->has_timer)
+		set_timer(relays, relay, SYN_PATIENCE);
+	if (fd == -EAGAIN)
+		return !relay->is_overdue;
+	sys_close(listener);
+	set_timer(relays, relay, NEVER);
+	relay->postponed.family = 0;
+	return adopt_link(relays, relay, fd) == 0;
+}
+
 static bool tend_copy(struct relays *relays, struct relay *relay)
 {
 	struct copy *copy = &relay->copy;
 
-	if (!sdp_is_owned(relay->socket))
+	if (relay->postponed.family)
+		return tend_postponed(relays, relay);
+	/* A full listener leaves the link connecting, and to shut it down then would end it. */
+	if (!sdp_is_owned(relay->socket) ||
+	    (!copy->socket && control_await(relay->link.fd, POLLIN | POLLOUT, 0)))
 		return true;
 	if (!copy->socket) {
 		copy->socket = relay->socket;
@@ -233,6 +268,23 @@ static struct relay *find(struct relays *relays, handle_t socket)
 	return NULL;
 }
 
+/* In two states the real socket cannot stand by, and so it is relayed at once. */
+static int link_up(struct relays *relays, struct relay *relay, const struct sdp_summary *summary,
+                   const int fds[2])
+{
+	const bool connecting = summary->state == SDP_CONNECTING;
+	const int result = adopt_link(
+		relays, relay,
+		connecting ? link_postpone(fds[0], fds[1], &summary->ends, &relay->postponed)
+			   : link_to_socket(fds[0], fds[1], &summary->ends));
+
+	if (!result && summary->is_shut)
+		sys(shutdown, fds[0], SHUT_WR);
+	if (!result && (connecting || summary->is_shut))
+		start(relays, relay);
+	return result;
+}
+
 static int provide(struct relays *relays, handle_t socket, const int fds[2], struct relay **relay)
 {
 	const struct sdp_hold hold = { relays->stack->member.handle, socket };
@@ -249,10 +301,7 @@ static int provide(struct relays *relays, handle_t socket, const int fds[2], str
 		return -ENOTCONN;
 	if (!(*relay = create(relays, hold)))
 		return -ENOMEM;
-	const int result =
-		summary.is_listener
-			? 0
-			: adopt_link(relays, *relay, link_to_socket(fds[0], fds[1], &summary.ends));
+	const int result = summary.is_listener ? 0 : link_up(relays, *relay, &summary, fds);
 
 	if (result)
 		destroy(relays, *relay);
@@ -266,13 +315,29 @@ static int arrive(struct relays *relays, const struct relay_request *request)
 	const struct sdp_hold hold = { request->member, request->socket };
 	const int result = member && !member->reaped ? sdp_add_holder(fabric, hold) : 0;
 	struct relay *relay = find(relays, request->socket);
+	uint32_t *passing = relay ? &relay->passing[request->in_message != 0] : NULL;
 
-	if (relay && relay->passing && !--relay->passing) {
+	if (passing && *passing && !--*passing && !is_passing(relay)) {
 		set_timer(relays, relay, NEVER);
 		sdp_set_route(relay->socket, SDP_DIRECT);
 		tend(relays, relay);
 	}
 	return result;
+}
+
+static void copy_keepalive(struct relay *relay, int real)
+{
+	struct sdp_options *options = sdp_options(relay->socket);
+	int on = 0, seconds = 0;
+
+	sys(getsockopt, real, SOL_SOCKET, SO_KEEPALIVE, &on, &(socklen_t){ sizeof(on) });
+	if (sys(getsockopt, real, IPPROTO_TCP, TCP_KEEPIDLE, &seconds,
+	        &(socklen_t){ sizeof(seconds) }))
+		return;
+	options->keepalive_seconds = (uint32_t)seconds;
+	options->keepalive = on;
+	if (sdp_is_owned(relay->socket))
+		sdp_options_changed(relay->socket);
 }
 
 static int answer(struct relays *relays, const struct relay_request *request, const int fds[2])
@@ -287,15 +352,20 @@ static int answer(struct relays *relays, const struct relay_request *request, co
 		return arrive(relays, request);
 	const int result = provide(relays, request->socket, fds, &relay);
 
+	if (!result && relay && request->verb == RELAY_KEEPALIVE)
+		copy_keepalive(relay, fds[0]);
 	if (result || !relay || relay->watch)
 		return result;
 	if (request->verb == RELAY_START) {
 		start(relays, relay);
 		tend(relays, relay);
-	} else if (relay->passing++ == 0) {
+		return 0;
+	}
+	if (!is_passing(relay)) {
 		sdp_set_route(relay->socket, SDP_PASSING);
 		set_timer(relays, relay, ARRIVAL_PATIENCE);
 	}
+	relay->passing[request->in_message != 0]++;
 	return 0;
 }
 
@@ -416,7 +486,8 @@ bool relays_are_in_use(const struct relays *relays)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(relays->buckets); i++)
 		list_for_each(struct relay, relay, &relays->buckets[i], in_bucket)
-			if (relay->link.fd >= 0 && !relay->copy.output_ended)
+			if (relay->link.fd >= 0 &&
+			    !(relay->copy.input_ended && relay->copy.output_ended))
 				return true;
 	return false;
 }

@@ -10,5 +10,5 @@ struct relays *relays_open(struct stack *stack, struct error *err);
 /* Readable when relays_serve has work. */
 int relays_descriptor(const struct relays *relays);
 void relays_serve(struct relays *relays);
-/* Whether some program may still send through one. */
+/* Whether some program may still use one. */
 bool relays_are_in_use(const struct relays *relays);

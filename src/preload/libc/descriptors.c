@@ -82,6 +82,26 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	                         interface_ioctl(fd, request, argument));
 }
 
+/* libc exports its list of open streams, but no longer declares it. */
+extern FILE *stdio_list __asm__("_IO_list_all");
+void stdio_list_lock(void) __asm__("_IO_list_lock");
+void stdio_list_unlock(void) __asm__("_IO_list_unlock");
+
+static bool is_stream_of_stdio(int fd)
+{
+	struct stream *stream = stream_hold(fd);
+	bool is = false;
+
+	if (!stream)
+		return false;
+	file_put(&stream->file);
+	stdio_list_lock();
+	for (const FILE *file = stdio_list; file; file = file->_chain)
+		is |= file->_fileno == fd;
+	stdio_list_unlock();
+	return is;
+}
+
 static int note_copy(int from, int to)
 {
 	if (to < 0 || to == from)
@@ -89,6 +109,8 @@ static int note_copy(int from, int to)
 	file_copied(from, to);
 	if (to <= STDERR_FILENO)
 		streams_review(to);
+	else if (is_stream_of_stdio(to))
+		streams_relay(to);
 	return to;
 }
 

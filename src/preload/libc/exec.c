@@ -94,10 +94,35 @@ static void examine(const char *name, bool searches, char *const *words, char *c
 		judge(name, words, environment, becomes && commanded == getpid());
 }
 
+static bool has_sdp(char *const *environment)
+{
+	for (; environment && *environment; environment++)
+		if (strncmp(*environment, ENV_SDP "=", strlen(ENV_SDP "=")) == 0)
+			return true;
+	return false;
+}
+
+__attribute__((noinline)) static bool lacks_preload(const char *name, char *const *environment)
+{
+	char path[PATH_MAX];
+
+	return program_find(name, path) &&
+	       (!stays_on_fabric(environment) || !has_sdp(environment) || program_obstacle(path));
+}
+
+/* To wait for such a program would be in vain, and one of its children might arrive instead. */
+static enum relay_verb verb_for(const char *name, char *const *environment)
+{
+	return streams_exist() && !path_is_null(name) && !is_on_signal_stack() &&
+	                       lacks_preload(name, environment)
+	               ? RELAY_START
+	               : RELAY_PASS;
+}
+
 /* Runs an exec, which returns only if it fails. */
-#define EXEC(call)                                                                                 \
+#define EXEC(verb, call)                                                                           \
 	({                                                                                         \
-		struct stack *locked_ = streams_prepare_exec();                                    \
+		struct stack *locked_ = streams_prepare_exec(verb);                                \
 		ptracer_before_exec();                                                             \
 		const int result_ = (call), errno_after_ = errno;                                  \
 		ptracer_after_exec();                                                              \
@@ -109,7 +134,7 @@ static void examine(const char *name, bool searches, char *const *words, char *c
 EXPORT int execve(const char *path, char *const words[], char *const environment[])
 {
 	examine(path, false, words, environment, true);
-	return EXEC(real()->execve(path, words, environment));
+	return EXEC(verb_for(path, environment), real()->execve(path, words, environment));
 }
 
 EXPORT int execv(const char *path, char *const words[])
@@ -120,7 +145,7 @@ EXPORT int execv(const char *path, char *const words[])
 EXPORT int execvpe(const char *name, char *const words[], char *const environment[])
 {
 	examine(name, true, words, environment, true);
-	return EXEC(real()->execvpe(name, words, environment));
+	return EXEC(verb_for(name, environment), real()->execvpe(name, words, environment));
 }
 
 EXPORT int execvp(const char *name, char *const words[])
@@ -130,13 +155,14 @@ EXPORT int execvp(const char *name, char *const words[])
 
 EXPORT int fexecve(int fd, char *const words[], char *const environment[])
 {
-	return EXEC(real()->fexecve(fd, words, environment));
+	return EXEC(RELAY_PASS, real()->fexecve(fd, words, environment));
 }
 
 EXPORT int execveat(int folder, const char *path, char *const words[], char *const environment[],
                     int flags)
 {
-	return EXEC((int)libc_syscall(SYS_execveat, folder, path, words, environment, flags));
+	return EXEC(RELAY_PASS,
+	            (int)libc_syscall(SYS_execveat, folder, path, words, environment, flags));
 }
 
 static int exec_list(int (*exec)(const char *name, char *const words[], char *const environment[]),
@@ -194,16 +220,8 @@ EXPORT FILE *popen(const char *command, const char *mode)
 
 EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int from, int to)
 {
-	streams_pass(from, to <= STDERR_FILENO, RELAY_PASS);
+	streams_pass(from, to <= STDERR_FILENO);
 	return real()->posix_spawn_file_actions_adddup2(actions, from, to);
-}
-
-/* The fabric's directory will be out of reach. */
-EXPORT int chroot(const char *path)
-{
-	if (geteuid() == 0)
-		streams_renounce_sdp();
-	return real()->chroot(path);
 }
 
 EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
@@ -211,7 +229,7 @@ EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_acti
                        char *const environment[])
 {
 	examine(path, false, words, environment, false);
-	streams_pass_over_exec(RELAY_PASS);
+	streams_pass_over_exec(verb_for(path, environment));
 	return real()->posix_spawn(pid, path, actions, attributes, words, environment);
 }
 
@@ -220,6 +238,6 @@ EXPORT int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_act
                         char *const environment[])
 {
 	examine(name, true, words, environment, false);
-	streams_pass_over_exec(RELAY_PASS);
+	streams_pass_over_exec(verb_for(name, environment));
 	return real()->posix_spawnp(pid, name, actions, attributes, words, environment);
 }

@@ -72,7 +72,7 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 	const ssize_t result =
 		OURS_OR_REAL(receive_ours(fd, message, flags), real()->recvmsg(fd, message, flags));
 
-	if (result >= 0 && message->msg_controllen && sdp_is_enabled())
+	if (result >= 0 && message->msg_controllen && sdp_is_enabled() && sdp_is_usable())
 		streams_inherit_from(message);
 	return result;
 }

@@ -17,12 +17,12 @@ typedef void handler_t(int number, siginfo_t *info, void *context);
 
 static struct {
 	handler_t *_Atomic run;
-	_Atomic bool takes_info;
+	_Atomic int flags;
 } handlers[_NSIG];
 
 static void intercept(int number, siginfo_t *info, void *context)
 {
-	if (!sdp_defer_signal(number)) {
+	if (!sdp_defer_signal(number, handlers[number].flags & SA_RESTART)) {
 		/* One that takes only the number ignores the rest. */
 		handlers[number].run(number, info, context);
 		return;
@@ -49,12 +49,12 @@ EXPORT int sigaction(int number, const struct sigaction *action, struct sigactio
 {
 	const unsigned index = (unsigned)number % _NSIG;
 	handler_t *const last = handlers[index].run;
-	const bool last_took_info = handlers[index].takes_info;
+	const bool last_took_info = handlers[index].flags & SA_SIGINFO;
 	struct sigaction ours;
 
 	if (may_wait(number, action)) {
 		handlers[number].run = action->sa_sigaction;
-		handlers[number].takes_info = action->sa_flags & SA_SIGINFO;
+		handlers[number].flags = action->sa_flags;
 		ours = *action;
 		ours.sa_sigaction = intercept;
 		ours.sa_flags |= SA_SIGINFO;

@@ -89,26 +89,6 @@ EXPORT ssize_t sendfile(int fd, int from, off_t *offset, size_t count)
 }
 EXPORT_ALIAS(sendfile64, sendfile);
 
-static bool has_carrier(int fd, enum carrier least, enum carrier other_than)
-{
-	struct stream *stream = stream_hold(fd);
-	const bool has = stream && stream->carrier >= least && stream->carrier != other_than;
-
-	if (stream)
-		file_put(&stream->file);
-	return has;
-}
-
-static bool is_sdp(int fd)
-{
-	return has_carrier(fd, CARRIER_TRYING, CARRIER_TCP);
-}
-
-static bool may_be_sdp(int fd)
-{
-	return has_carrier(fd, CARRIER_UNDECIDED, CARRIER_TCP);
-}
-
 EXPORT int sockatmark(int fd)
 {
 	int answer;
@@ -124,68 +104,23 @@ EXPORT ssize_t splice(int from, off64_t *from_at, int to, off64_t *to_at, size_t
 	return real()->splice(from, from_at, to, to_at, size, flags);
 }
 
-/* stdio reads and writes without passing through us, unless it is given functions that do. */
-static ssize_t read_for_stdio(void *fd, char *bytes, size_t room)
-{
-	return read((int)(intptr_t)fd, bytes, room);
-}
-
-static ssize_t write_for_stdio(void *fd, const char *bytes, size_t size)
-{
-	size_t done = 0;
-
-	for (ssize_t part;
-	     done < size && (part = write((int)(intptr_t)fd, bytes + done, size - done)) > 0;)
-		done += (size_t)part;
-	return (ssize_t)done;
-}
-
-static int seek_for_stdio(void *fd UNUSED, off64_t *offset UNUSED, int whence UNUSED)
-{
-	return (int)libc_result(-ESPIPE);
-}
-
-static int close_for_stdio(void *fd)
-{
-	return close((int)(intptr_t)fd);
-}
-
+/* stdio reads and writes without passing through us. */
 EXPORT FILE *fdopen(int fd, const char *mode)
 {
-	if (!may_be_sdp(fd))
-		return real()->fdopen(fd, mode);
-	FILE *stream = fopencookie((void *)(intptr_t)fd, mode,
-	                           (cookie_io_functions_t){ read_for_stdio, write_for_stdio,
-	                                                    seek_for_stdio, close_for_stdio });
-
-	if (stream)
-		stream->_fileno = fd;
-	return stream;
-}
-
-PRINTF(2, 0) static int print_to(int fd, const char *format, va_list arguments)
-{
-	char *text;
-	const int length = vasprintf(&text, format, arguments);
-
-	if (length < 0)
-		return -1;
-	const bool whole = write_for_stdio((void *)(intptr_t)fd, text, (size_t)length) == length;
-
-	free(text);
-	return whole ? length : -1;
+	streams_relay(fd);
+	return real()->fdopen(fd, mode);
 }
 
 EXPORT int vdprintf(int fd, const char *format, va_list arguments)
 {
-	return is_sdp(fd) ? print_to(fd, format, arguments)
-	                  : real()->vdprintf(fd, format, arguments);
+	streams_relay(fd);
+	return real()->vdprintf(fd, format, arguments);
 }
 
 EXPORT int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
 {
-	return is_sdp(fd) ? print_to(fd, format, arguments)
-	                  : real()->__vdprintf_chk(fd, level, format, arguments);
+	streams_relay(fd);
+	return real()->__vdprintf_chk(fd, level, format, arguments);
 }
 
 EXPORT int dprintf(int fd, const char *format, ...)

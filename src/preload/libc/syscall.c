@@ -107,6 +107,22 @@ static bool prepare(long number, const long words[6])
 	case SYS_connect:
 	case SYS_listen:
 		return is_ours((int)words[0]);
+#ifdef SYS_fork
+	case SYS_fork:
+#endif
+	case SYS_clone:
+	case SYS_clone3:
+	case SYS_unshare:
+	case SYS_setns:
+		streams_relay_all();
+		return false;
+	case SYS_setuid:
+	case SYS_setreuid:
+	case SYS_setresuid:
+	case SYS_chroot:
+		if (geteuid() == 0)
+			streams_renounce_sdp(number == SYS_chroot);
+		return false;
 #ifdef SYS_poll
 	case SYS_poll:
 #endif

@@ -12,7 +12,7 @@ static void prepare_to_become(uid_t user)
 		process_glance();
 	/* Anyone else's call would fail. */
 	if (geteuid() == 0 && user != 0 && user != (uid_t)-1)
-		streams_renounce_sdp();
+		streams_renounce_sdp(false);
 	errno = saved_errno;
 }
 

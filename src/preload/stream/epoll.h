@@ -27,6 +27,7 @@ int epoll_sift(struct epoll_event *events, int count);
 void epoll_expose(struct epoll *epoll, int fd);
 
 /* For a stream, with the list of the epolls' interests in it. */
+bool epoll_has(const struct epoll *epoll, struct list *interests);
 void epolls_review(struct list *interests);
 void epolls_forget(struct list *interests);
 /* Under the registry's lock. */

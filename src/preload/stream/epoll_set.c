@@ -160,8 +160,11 @@ struct sdp_socket *interest_settle(struct interest *interest)
 {
 	struct sdp_socket *socket = stream_sdp(interest->stream, interest->fd);
 
-	if (unlikely(interest->in_kernel != belongs_in_kernel(interest, socket)))
+	if (unlikely(interest->in_kernel != belongs_in_kernel(interest, socket))) {
+		/* The program may have closed that number, and kept a copy. */
+		interest->fd = file_descriptor(&interest->stream->file, interest->fd);
 		tell_kernel(interest, interest->in_kernel ? EPOLL_CTL_DEL : EPOLL_CTL_ADD);
+	}
 	if (unlikely(socket && interest->in_kernel) && list_empty(&interest->in_shared))
 		list_append(&interest->epoll->shared, &interest->in_shared);
 	return socket;
@@ -181,6 +184,17 @@ static int review(struct interest *interest)
 	interest_heat(interest);
 	epoll_mind_others(epoll, interest->epoll_fd);
 	return 0;
+}
+
+bool epoll_has(const struct epoll *epoll, struct list *interests)
+{
+	bool has = false;
+
+	registry_lock();
+	list_for_each(struct interest, interest, interests, in_target)
+		has |= interest->epoll == epoll;
+	registry_unlock();
+	return has;
 }
 
 void epolls_review(struct list *interests)

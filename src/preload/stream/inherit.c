@@ -61,13 +61,14 @@ static struct stream *create(int fd)
 	return stream_create(fd, (sa_family_t)socket_option(fd, SOL_SOCKET, SO_DOMAIN), false);
 }
 
-static struct stream *create_relayed(int fd, const struct sdp_ends *ends)
+static struct stream *create_relayed(int fd, const struct sdp_summary *summary)
 {
 	struct stream *stream = create(fd);
 
 	if (stream) {
-		stream->ends = *ends;
-		stream->relayed = stream->connect_reported = true;
+		stream->ends = summary->ends;
+		stream->relayed = summary->handle;
+		stream->connect_reported = true;
 		stream->carrier = CARRIER_TCP;
 	}
 	return stream;
@@ -89,7 +90,7 @@ struct stream *stream_recognise(int fd)
 		const bool may_be_unnamed = find(view, relay_identity(port, NULL), &summary);
 
 		if (find(view, relay_identity(port, &peer), &summary))
-			return create_relayed(fd, &summary.ends);
+			return create_relayed(fd, &summary);
 		if (!may_be_unnamed || clock_now() > until)
 			return NULL;
 	}
@@ -103,12 +104,12 @@ void stream_look_for_listener(struct stream *stream, int fd)
 	if (find(view, stream->file.inode, &summary) && summary.is_listener &&
 	    !pthread_mutex_trylock(&stream->lock)) {
 		if (stream->carrier == CARRIER_UNDECIDED && !stream->hold.socket)
-			stream_take_over(stream, &view->fabric, &summary, fd);
+			stream_take_over(stream, &view->fabric, &summary, fd, false);
 		pthread_mutex_unlock(&stream->lock);
 	}
 }
 
-static void inherit(int fd, int unused UNUSED)
+static void inherit(int fd, int in_message)
 {
 	const uint32_t family = socket_option(fd, SOL_SOCKET, SO_DOMAIN);
 	const struct view *view = family == AF_INET || family == AF_INET6 ? process_view() : NULL;
@@ -120,34 +121,34 @@ static void inherit(int fd, int unused UNUSED)
 	if (!find(view, socket_identity(fd), &summary)) {
 		stream = stream_recognise(fd);
 	} else if (summary.route == SDP_RELAYED && !summary.is_listener) {
-		stream = create_relayed(fd, &summary.ends);
+		stream = create_relayed(fd, &summary);
 	} else if ((stream = create(fd))) {
-		stream_take_over(stream, &view->fabric, &summary, fd);
+		stream_take_over(stream, &view->fabric, &summary, fd, in_message);
 		stream_review(stream, fd);
 	}
 	if (stream)
 		file_put(&stream->file);
 }
 
-static void inherit_unless_known(int fd, int unused)
+static void inherit_unless_known(int fd, int in_message)
 {
 	struct file *file = file_hold(fd);
 
 	if (file)
 		file_put(file);
 	else
-		inherit(fd, unused);
+		inherit(fd, in_message);
 }
 
 void streams_inherit_at_start(void)
 {
-	descriptors_visit(inherit_unless_known, 0);
+	descriptors_visit(inherit_unless_known, false);
 }
 
 void streams_inherit_from(const struct msghdr *message)
 {
 	const int saved_errno = errno;
 
-	descriptors_visit_in(message, inherit, 0);
+	descriptors_visit_in(message, inherit, true);
 	errno = saved_errno;
 }

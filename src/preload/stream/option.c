@@ -126,6 +126,18 @@ static int set_threshold(struct sdp_options *options, const void *value, socklen
 	return 0;
 }
 
+/* The link cannot fail, so it is SDP that must probe. */
+static int set_relayed_keepalive(const struct stream *stream, int fd, int level, int name,
+                                 const void *value, socklen_t size)
+{
+	const int result = (int)sys(setsockopt, fd, level, name, value, size);
+
+	if (!result && sdp_is_usable())
+		stream_ask_relay(
+			(struct relay_request){ RELAY_KEEPALIVE, .socket = stream->relayed }, fd);
+	return result;
+}
+
 int stream_set_option(struct stream *stream, int fd, int level, int name, const void *value,
                       socklen_t size)
 {
@@ -135,7 +147,9 @@ int stream_set_option(struct stream *stream, int fd, int level, int name, const 
 	if (is_threshold(level, name))
 		return set_threshold(options, value, size);
 	if (stream->carrier == CARRIER_TCP)
-		return FILE_PASS;
+		return stream->relayed && (changed || (level == SOL_SOCKET && name == SO_KEEPALIVE))
+		               ? set_relayed_keepalive(stream, fd, level, name, value, size)
+		               : FILE_PASS;
 	/* Its completions would never come. */
 	if (level == SOL_SOCKET && name == SO_ZEROCOPY)
 		return -EOPNOTSUPP;

@@ -2,25 +2,74 @@
 #include "base/sys.h"
 #include "fabric/folder.h"
 #include "fabric/journal.h"
+#include "preload/real.h"
 #include "preload/stream/epoll.h"
 #include "preload/stream/stream.h"
 
 #include <poll.h>
 #include <string.h>
+#include <sys/wait.h>
 
 /* A real socket that is linked can no longer fall back, so a connect gets this long to settle. */
 #define CONNECT_PATIENCE (200 * MSEC)
 /* exec may come from a signal handler that has interrupted the lock's holder. */
 #define LOCK_PATIENCE (200 * MSEC)
 
+enum {
+	DESCRIPTORS_TO_ASK = 3,
+	CHILD_STACK = 32 << 10,
+};
+
+struct question {
+	struct relay_request request;
+	int fd, answer;
+};
+
+static int ask(struct question *question)
+{
+	const int folder = folder_open(false, NULL, NULL);
+
+	question->answer = folder < 0 ? folder : relay_ask(folder, question->request, question->fd);
+	sys_close(folder);
+	return 0;
+}
+
+static int make_room_and_ask(void *argument)
+{
+	const struct question *question = argument;
+
+	for (int fd = 0; fd <= DESCRIPTORS_TO_ASK; fd++)
+		if (fd != question->fd)
+			sys_close(fd);
+	return ask(argument);
+}
+
+/* A child that shares our memory has a table of descriptors of its own, where it can make room. */
+__attribute__((noinline)) static void ask_through_child(struct question *question)
+{
+	_Alignas(16) char stack[CHILD_STACK];
+	sigset_t all, mask;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &mask);
+	const pid_t child = real()->clone(make_room_and_ask, stack + sizeof(stack),
+	                                  CLONE_VM | CLONE_VFORK, question);
+
+	if (child > 0)
+		sys(wait4, child, NULL, __WCLONE, NULL);
+	pthread_sigmask(SIG_SETMASK, &mask, NULL);
+}
+
 int stream_ask_relay(struct relay_request request, int fd)
 {
-	const int saved_errno = errno, folder = folder_open(false, NULL, NULL);
-	const int result = folder < 0 ? folder : relay_ask(folder, request, fd);
+	struct question question = { request, fd, 0 };
+	const int saved_errno = errno;
 
-	sys_close(folder);
+	ask(&question);
+	if (question.answer == -EMFILE)
+		ask_through_child(&question);
 	errno = saved_errno;
-	return result;
+	return question.answer;
 }
 
 static void settle_connect(struct stream *stream, int fd)
@@ -44,12 +93,12 @@ static void explain(const struct stream *stream, uint32_t host, int error)
 {
 	journal_note(stream->fabric, host, "sdp_relay",
 	             "%s: %.64s passed on an SDP socket, or used it without libc, but the socket "
-	             "could not be relayed: %s. It needs two free descriptors, and `lo` up.",
+	             "could not be relayed: %s. It needs the fabric's directory, and `lo` up.",
 	             stream->fabric->hosts[host].name, program_invocation_short_name,
 	             strerrordesc_np(error));
 }
 
-static void announce(struct stream *stream, int fd, enum relay_verb verb)
+static void announce(struct stream *stream, int fd, enum relay_verb verb, bool in_message)
 {
 	struct sdp_summary summary;
 
@@ -65,7 +114,8 @@ static void announce(struct stream *stream, int fd, enum relay_verb verb)
 	else if (verb == RELAY_START && summary.state == SDP_LISTENING &&
 	         stream->carrier == CARRIER_SDP)
 		sys(listen, fd, SOMAXCONN);
-	const int result = stream_ask_relay((struct relay_request){ verb, summary.handle, 0 }, fd);
+	const int result =
+		stream_ask_relay((struct relay_request){ verb, summary.handle, 0, in_message }, fd);
 
 	if (result)
 		explain(stream, summary.host, -result);
@@ -73,7 +123,7 @@ static void announce(struct stream *stream, int fd, enum relay_verb verb)
 
 void stream_relay(struct stream *stream, int fd)
 {
-	announce(stream, fd, RELAY_START);
+	announce(stream, fd, RELAY_START, false);
 	if (stream->carrier <= CARRIER_TCP || process_is_borrowed())
 		return;
 	stream_sdp(stream, fd);
@@ -128,25 +178,17 @@ void streams_relay_all(void)
 		streams_relay(fd);
 }
 
-static void leave_to_kernel(struct stream *stream, int fd)
-{
-	stream_relay(stream, fd);
-	if (stream->carrier == CARRIER_UNDECIDED && !stream->insists)
-		stream->carrier = CARRIER_TCP;
-}
-
-void streams_renounce_sdp(void)
+void streams_renounce_sdp(bool for_good)
 {
 	if (process_is_borrowed()) {
 		streams_pass_over_exec(RELAY_START);
 		return;
 	}
-	sdp_disable();
-	/* A relayed listener's connections are named from the segment. */
-	if (streams_exist())
+	/* Names and the checks of TCP's reach need the segment. */
+	if (sdp_is_enabled() || streams_exist())
 		process_view();
-	for (int fd = 0; fd < files_end(); fd++)
-		with_stream(fd, leave_to_kernel);
+	streams_relay_all();
+	sdp_note_loss(for_good);
 	if (streams_stack())
 		sdp_resign(streams_stack()->sdp);
 }
@@ -164,21 +206,46 @@ static struct stream *stream_at(int fd)
 	return identity && process_is_borrowed() ? stream_find(identity) : NULL;
 }
 
-void streams_pass(int fd, bool standard, enum relay_verb verb)
+static void pass(int fd, bool standard, enum relay_verb verb, bool in_message)
 {
 	const int saved_errno = errno;
 	struct stream *stream = streams_exist() ? stream_at(fd) : NULL;
 
 	if (stream) {
-		announce(stream, fd, standard && is_connection(stream) ? RELAY_START : verb);
+		announce(stream, fd, standard && is_connection(stream) ? RELAY_START : verb,
+		         in_message);
 		file_put(&stream->file);
 	}
 	errno = saved_errno;
 }
 
+void streams_pass(int fd, bool standard)
+{
+	pass(fd, standard, RELAY_PASS, false);
+}
+
+/* Only the kernel's part of an epoll can go to another program. */
+static void relay_watched(int epoll_fd, bool over_exec)
+{
+	struct file *file = file_hold(epoll_fd);
+
+	for (int fd = 0; epoll_of(file) && fd < files_end(); fd++) {
+		struct stream *stream = stream_hold(fd);
+
+		if (stream && !(over_exec && sys(fcntl, fd, F_GETFD)) &&
+		    epoll_has(epoll_of(file), &stream->interests))
+			stream_relay(stream, fd);
+		if (stream)
+			file_put(&stream->file);
+	}
+	if (file)
+		file_put(file);
+}
+
 static void pass_in_message(int fd, int verb)
 {
-	streams_pass(fd, false, verb);
+	relay_watched(fd, false);
+	pass(fd, false, verb, true);
 }
 
 void streams_pass_in(const struct msghdr *message, enum relay_verb verb)
@@ -190,7 +257,7 @@ void streams_pass_in(const struct msghdr *message, enum relay_verb verb)
 static void pass_unless_closed(int fd, int verb)
 {
 	if (sys(fcntl, fd, F_GETFD) == 0)
-		streams_pass(fd, fd <= STDERR_FILENO, verb);
+		pass(fd, fd <= STDERR_FILENO, verb, false);
 }
 
 void streams_pass_over_exec(enum relay_verb verb)
@@ -199,13 +266,22 @@ void streams_pass_over_exec(enum relay_verb verb)
 		descriptors_visit(pass_unless_closed, verb);
 }
 
+static void relay_watched_unless_closed(int fd, int unused UNUSED)
+{
+	if (sys(fcntl, fd, F_GETFD) == 0)
+		relay_watched(fd, true);
+}
+
 /* The lock stays held, so that exec does not end the helper thread inside a socket. */
-struct stack *streams_prepare_exec(void)
+struct stack *streams_prepare_exec(enum relay_verb verb)
 {
 	const struct timespec pause = clock_timespec(100 * USEC);
 	struct stack *stack = streams_stack();
 
-	streams_pass_over_exec(RELAY_PASS);
+	/* A child that has used no socket is taken to have an epoll by accident. */
+	if (stack && !process_is_borrowed())
+		descriptors_visit(relay_watched_unless_closed, 0);
+	streams_pass_over_exec(verb);
 	if (!stack || process_is_borrowed())
 		return NULL;
 	for (const nsec_t until = clock_now() + LOCK_PATIENCE;

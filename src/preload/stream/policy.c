@@ -11,7 +11,7 @@
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static struct sdp_rules rules;
-static _Atomic bool enabled;
+static _Atomic bool enabled, lost, lost_for_good;
 static bool own_network;
 
 /* Early, because servers such as nginx overwrite or clear their environment. */
@@ -36,9 +36,16 @@ bool sdp_is_enabled(void)
 	return enabled;
 }
 
-void sdp_disable(void)
+bool sdp_is_usable(void)
 {
-	enabled = false;
+	/* Only root can have changed user, so that is whose the fabric is. */
+	return !lost || (!lost_for_good && geteuid() == 0);
+}
+
+void sdp_note_loss(bool for_good)
+{
+	lost_for_good |= for_good;
+	lost = true;
 }
 
 static int open_log(void)

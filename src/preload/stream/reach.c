@@ -11,15 +11,21 @@
 #include "preload/stream/stream.h"
 #include "sm/path.h"
 
+static bool is_wildcard(const union cma_address *address)
+{
+	return address->family == AF_INET
+	               ? address->in.sin_addr.s_addr == INADDR_ANY
+	               : address->family == AF_INET6 &&
+	                         IN6_IS_ADDR_UNSPECIFIED(&address->in6.sin6_addr);
+}
+
 void reach_note_listener(int fd)
 {
 	const char *host = environment_get(ENV_HOST);
 	union cma_address own = { 0 };
 
 	if (!host || has_own_network() || sys(getsockname, fd, &own, &(socklen_t){ sizeof(own) }) ||
-	    (own.family == AF_INET    ? own.in.sin_addr.s_addr != INADDR_ANY
-	     : own.family == AF_INET6 ? !IN6_IS_ADDR_UNSPECIFIED(&own.in6.sin6_addr)
-	                              : true))
+	    !is_wildcard(&own))
 		return;
 	const int saved_errno = errno, folder = folder_open(false, NULL, NULL);
 
@@ -48,6 +54,22 @@ static bool has_path(const struct view *view, uint32_t target, uint16_t pkey)
 	return false;
 }
 
+/* For a process that can no longer read the notes: what SDP's listeners show. */
+static bool only_others_listen(const struct fabric *fabric, uint32_t host, uint16_t port)
+{
+	struct sdp_summary socket;
+	bool found = false;
+
+	for (uint32_t index = 0; sdp_next_summary(fabric, &index, &socket);) {
+		if (socket.state != SDP_LISTENING || cma_address_number(&socket.ends.local) != port)
+			continue;
+		if (socket.host == host)
+			return false;
+		found |= is_wildcard(&socket.ends.local);
+	}
+	return found;
+}
+
 int reach_by_tcp(const union cma_address *peer)
 {
 	const struct view *view = process_view();
@@ -61,7 +83,9 @@ int reach_by_tcp(const union cma_address *peer)
 	    !has_path(view, target, cma_address_partition(&view->fabric, peer)))
 		return -EHOSTUNREACH;
 	const int folder = sys_open(AT_FDCWD, view->folder, O_PATH);
-	const bool strays = tcp_would_stray(&view->fabric, folder, host, cma_address_number(peer));
+	const uint16_t port = cma_address_number(peer);
+	const bool strays = sdp_is_usable() ? tcp_would_stray(&view->fabric, folder, host, port)
+	                                    : only_others_listen(&view->fabric, host, port);
 
 	sys_close(folder);
 	return strays ? -ECONNREFUSED : 0;

@@ -156,6 +156,8 @@ static int start_connecting(struct stream *stream, int fd)
 	const enum sdp_use use = policy_choose(stream, SDP_CLIENT, &peer);
 	const struct view *view = use == SDP_USE_TCP ? NULL : process_view();
 
+	if (!sdp_is_usable())
+		return use == SDP_USE_SDP ? -EACCES : leave_to_tcp(&peer);
 	if (use != SDP_USE_SDP && (!view || !sdp_is_worth_trying(&view->fabric, view->host, &peer)))
 		return leave_to_tcp(&peer);
 	const bool may_be_deaf = use == SDP_USE_BOTH &&
@@ -181,6 +183,13 @@ static int report_refusal(struct stream *stream, struct sdp_socket *socket)
 	return error ? -error : -ECONNABORTED;
 }
 
+static bool is_connected(int fd)
+{
+	union cma_address peer;
+
+	return !sys(getpeername, fd, &peer, &(socklen_t){ sizeof(peer) });
+}
+
 static int finish_connecting(struct stream *stream, int fd, bool fresh)
 {
 	struct sdp_socket *socket = stream_sdp(stream, fd);
@@ -200,7 +209,7 @@ static int finish_connecting(struct stream *stream, int fd, bool fresh)
 		if (result)
 			return result == -EINTR ? -EINTR : fresh ? -EINPROGRESS : -EALREADY;
 	}
-	if (!(socket = stream_sdp(stream, fd)) && !stream->relayed)
+	if (!(socket = stream_sdp(stream, fd)) && !(stream->relayed && is_connected(fd)))
 		return fresh && stream->options.nonblocking ? -EINPROGRESS : FILE_PASS;
 	if (socket && sdp_state(socket) == SDP_REFUSED)
 		return report_refusal(stream, socket);
@@ -256,6 +265,8 @@ int stream_connect(struct stream *stream, int fd, const struct sockaddr *address
 
 static int listen_by_sdp(struct stream *stream, int fd, struct sdp_service *service)
 {
+	if (!sdp_is_usable())
+		return -EACCES;
 	struct stack *stack = process_stack();
 	struct sdp_hold hold;
 
@@ -437,8 +448,7 @@ int stream_name(struct stream *stream, int fd, bool peer, struct sockaddr *addre
 		return -ENOTCONN;
 	if (socket)
 		own = sdp_name(sdp_ends(socket), peer);
-	else if (stream->relayed && stream->ends.peer.family &&
-	         (!peer || !sys(getpeername, fd, &own, &(socklen_t){ sizeof(own) })))
+	else if (stream->relayed && stream->ends.peer.family && (!peer || is_connected(fd)))
 		own = sdp_name(&stream->ends, peer);
 	else if (peer || !stream->alias.family || bound_address(stream, fd, &own))
 		return FILE_PASS;

@@ -48,23 +48,39 @@ static void holds_unlock(void)
 	signals_admit();
 }
 
+/* False if the child would be left without its holds. */
+static bool share_holds(void)
+{
+	struct sdp_summary summary;
+
+	list_for_each(struct stream, stream, &streams, link) {
+		stream->forked = true;
+		if (!stream->hold.socket ||
+		    !sdp_summarise(stream->fabric, stream->hold.socket, &summary))
+			continue;
+		if (!child_token.member && !(child_token = get_token(summary.host)).member) {
+			if (summary.route != SDP_RELAYED)
+				return false;
+			continue;
+		}
+		sdp_add_holder(stream->fabric,
+		               (struct sdp_hold){ child_token.member, summary.handle });
+	}
+	return true;
+}
+
 static void prepare_fork(void)
 {
 	const int saved_errno = errno;
-	bool asked = false;
 
 	registry_lock();
 	holds_lock();
-	list_for_each(struct stream, stream, &streams, link) {
-		struct sdp_summary summary;
-
-		stream->forked = true;
-		if (!asked && stream->hold.socket &&
-		    (asked = sdp_summarise(stream->fabric, stream->hold.socket, &summary)))
-			child_token = get_token(summary.host);
-		if (stream->hold.socket && child_token.member)
-			sdp_add_holder(stream->fabric, (struct sdp_hold){ child_token.member,
-			                                                  stream->hold.socket });
+	if (!share_holds()) {
+		holds_unlock();
+		registry_unlock();
+		streams_relay_all();
+		registry_lock();
+		holds_lock();
 	}
 	epolls_prepare_fork();
 	errno = saved_errno;
@@ -150,6 +166,8 @@ static void let_go(struct stream *stream)
 
 	if (stack)
 		sdp_abandon(stack->sdp, hold.socket);
+	else if (hold.socket && stream->socket)
+		sdp_hand_on(stream->socket);
 }
 
 static bool attach(struct stream *stream, struct stack *stack)
@@ -173,7 +191,7 @@ bool stream_take(struct stream *stream, struct stack *stack, struct sdp_hold hol
 }
 
 void stream_take_over(struct stream *stream, const struct fabric *fabric,
-                      const struct sdp_summary *summary, int fd)
+                      const struct sdp_summary *summary, int fd, bool in_message)
 {
 	struct sdp_hold hold = { 0, summary->handle };
 
@@ -188,9 +206,9 @@ void stream_take_over(struct stream *stream, const struct fabric *fabric,
 		own_token = get_token(summary->host);
 	hold.member = hold.member ?: own_token.member;
 	stream->fabric = fabric;
-	if (hold.member &&
-	    stream_ask_relay((struct relay_request){ RELAY_ARRIVE, hold.socket, hold.member },
-	                     fd) == 0)
+	if (hold.member && stream_ask_relay((struct relay_request){ RELAY_ARRIVE, hold.socket,
+	                                                            hold.member, in_message },
+	                                    fd) == 0)
 		stream->hold = hold;
 	else
 		list_remove(&stream->twins);
@@ -205,10 +223,10 @@ void stream_drop_hold(struct stream *stream)
 {
 	struct sdp_socket *socket = stream->socket;
 
+	let_go(stream);
 	stream->socket = NULL;
 	if (socket)
 		sdp_detach(socket);
-	let_go(stream);
 }
 
 static void release(struct file *file)
@@ -309,7 +327,7 @@ static void fall_back(struct stream *stream, int fd)
 }
 
 /* A listener's hold stays, to keep it relayed. A view stays, for the threads that are in a call. */
-static bool follow_relay(struct stream *stream)
+static bool follow_relay(struct stream *stream, int fd)
 {
 	struct sdp_summary summary;
 
@@ -317,7 +335,10 @@ static bool follow_relay(struct stream *stream)
 	    summary.route != SDP_RELAYED)
 		return false;
 	stream->ends = summary.ends;
-	stream->relayed = true;
+	stream->relayed = summary.handle;
+	if (summary.is_shut && !summary.is_listener && summary.state == SDP_OPEN &&
+	    socket_identity(fd) == stream->file.inode)
+		sys(shutdown, fd, SHUT_WR);
 	stream->carrier = CARRIER_TCP;
 	if (!summary.is_listener)
 		let_go(stream);
@@ -327,7 +348,7 @@ static bool follow_relay(struct stream *stream)
 static COLD void catch_up(struct stream *stream, int fd)
 {
 	pthread_mutex_lock(&stream->lock);
-	struct stack *stack = follow_relay(stream) || stream->socket || !stream->hold.socket
+	struct stack *stack = follow_relay(stream, fd) || stream->socket || !stream->hold.socket
 	                              ? NULL
 	                              : process_stack();
 
@@ -371,6 +392,6 @@ struct sdp_socket *stream_sdp_for_output(struct stream *stream, int fd)
 
 	if (likely(!socket || sdp_route(socket) == SDP_DIRECT))
 		return socket;
-	stream_ask_relay((struct relay_request){ RELAY_CHECK, sdp_handle(socket), 0 }, fd);
+	stream_ask_relay((struct relay_request){ RELAY_CHECK, .socket = sdp_handle(socket) }, fd);
 	return stream_sdp(stream, fd);
 }

@@ -63,7 +63,7 @@ struct stream {
 	union cma_address alias; /* bound to, though the machine does not have it */
 	struct settings settings;
 	bool settings_owed;
-	_Atomic bool relayed;
+	_Atomic handle_t relayed; /* the SDP socket, if it is */
 	struct sdp_ends ends; /* once it is relayed, since the real socket's names are the link's */
 
 	struct list interests; /* under the registry's lock */
@@ -89,7 +89,7 @@ bool stream_take(struct stream *stream, struct stack *stack, struct sdp_hold hol
 void stream_drop_hold(struct stream *stream);
 /* Holds a socket that another process has made. It need not join the fabric for that. */
 void stream_take_over(struct stream *stream, const struct fabric *fabric,
-                      const struct sdp_summary *summary, int fd);
+                      const struct sdp_summary *summary, int fd, bool in_message);
 /* The stream that has this real socket, with a reference, or NULL. */
 struct stream *stream_find(uint64_t identity);
 bool streams_exist(void);
@@ -105,7 +105,9 @@ void registry_unlock(void);
 
 /* policy.c */
 bool sdp_is_enabled(void);
-void sdp_disable(void);
+/* False while the process is another user than the fabric's, or has changed its root directory. */
+bool sdp_is_usable(void);
+void sdp_note_loss(bool for_good);
 /* Whether the host has a network namespace, where its address is a real interface's. */
 bool has_own_network(void);
 const struct sdp_rules *policy_rules(void);
@@ -138,14 +140,14 @@ void streams_relay_all(void);
 void stream_review(struct stream *stream, int fd);
 void streams_review(int fd);
 /* Relays all, and leaves new sockets to TCP, for a process that is about to lose the fabric. */
-void streams_renounce_sdp(void);
+void streams_renounce_sdp(bool for_good);
 /* Each announces descriptors that are about to go to another program, or that after all have not.
  */
-void streams_pass(int fd, bool standard, enum relay_verb verb);
+void streams_pass(int fd, bool standard);
 void streams_pass_in(const struct msghdr *message, enum relay_verb verb);
 void streams_pass_over_exec(enum relay_verb verb);
 /* Around an exec: the second is for when it has failed, and takes the first's result. */
-struct stack *streams_prepare_exec(void);
+struct stack *streams_prepare_exec(enum relay_verb verb);
 void streams_resume(struct stack *stack);
 
 /* bypass.c */
