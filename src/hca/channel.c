@@ -20,8 +20,8 @@ enum {
 
 enum {
 	TOKEN_OF_END = 0,  /* no handle is zero */
-	REFILL_BELOW = 64, /* tokens left, so that the descriptor stays readable */
-	REFILL_TO = 256,   /* half of the smallest FIFO */
+	TOP_UP_BELOW = 64, /* tokens left, so that the descriptor stays readable */
+	TOP_UP_TO = 256,   /* half of the smallest FIFO */
 };
 
 struct channel_record {
@@ -134,7 +134,7 @@ static void write_own_token(struct channel *channel, uint64_t token)
 		channel->shared->tokens_written++;
 }
 
-void channel_refill(struct channel *channel)
+void channel_top_up(struct channel *channel)
 {
 	/* Before the look at the FIFO, so that a sender who finds it full after that tells us. */
 	channel->shared->overflowed = false;
@@ -142,31 +142,31 @@ void channel_refill(struct channel *channel)
 
 	list_for_each(struct cq, cq, &channel->hca->cqs, link) {
 		for (; cq->channel == channel && cq->shared->unwritten; cq->shared->unwritten--) {
-			if (waiting++ >= REFILL_TO) {
+			if (waiting++ >= TOP_UP_TO) {
 				channel->shared->overflowed = true;
 				return;
 			}
 			write_own_token(channel, record_handle(&cq->shared->record));
 		}
 	}
-	if (channel->owes_end && waiting < REFILL_TO) {
+	if (channel->owes_end && waiting < TOP_UP_TO) {
 		write_own_token(channel, TOKEN_OF_END);
 		channel->owes_end = false;
 	}
 }
 
-void channels_refill(struct hca *hca)
+void channels_top_up(struct hca *hca)
 {
 	list_for_each(struct channel, channel, &hca->channels, link)
 		if (channel->shared->overflowed || channel->owes_end)
-			channel_refill(channel);
+			channel_top_up(channel);
 }
 
 void channels_end(struct hca *hca)
 {
 	list_for_each(struct channel, channel, &hca->channels, link)
 		channel->owes_end = true;
-	channels_refill(hca);
+	channels_top_up(hca);
 }
 
 NEVER_INLINE void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited)
@@ -264,8 +264,8 @@ int channel_take(struct channel *channel, int fd, void (*taken)(struct event_sin
 				taken(cq->sink);
 		}
 		if (unlikely(channel->shared->overflowed || channel->owes_end) &&
-		    tokens_waiting(channel) < REFILL_BELOW)
-			channel_refill(channel);
+		    tokens_waiting(channel) < TOP_UP_BELOW)
+			channel_top_up(channel);
 		member_unlock(member);
 		if (cq || token == TOKEN_OF_END)
 			return cq ? 0 : -EIO;
@@ -297,5 +297,5 @@ void channel_forget(struct cq *cq, uint32_t last_arm)
 	channel->tokens_read += (uint32_t)count;
 	free(tokens);
 	if (channel->shared->overflowed)
-		channel_refill(channel);
+		channel_top_up(channel);
 }

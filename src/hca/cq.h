@@ -215,8 +215,8 @@ void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited);
 /* So that the descriptor is not left readable for a CQ that is being destroyed. */
 void channel_forget(struct cq *cq, uint32_t last_arm);
 /* Writes the events that had found no room. */
-void channel_refill(struct channel *channel);
-void channels_refill(struct hca *hca);
+void channel_top_up(struct channel *channel);
+void channels_top_up(struct hca *hca);
 /* When the fabric is lost: once its events have been read, each channel fails with EIO. */
 void channels_end(struct hca *hca);
 

@@ -146,7 +146,7 @@ static void take_notice(struct message_handler *handler, const struct message *m
 		else if (cq)
 			cq_land_all(cq);
 	} else if (notice.pool == POOL_CHANNEL) {
-		channels_refill(hca);
+		channels_top_up(hca);
 	} else {
 		struct srq *srq = ((struct srq_record *)record)->cookie;
 

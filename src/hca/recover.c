@@ -23,7 +23,7 @@ static void recover_cq(struct cq *cq, handle_t dead)
 		return;
 	if ((record->arm & FIRING) == FIRING || holds_entry_by(cq->hca->fabric, record, dead))
 		channel_fire(cq->hca, record, true);
-	channel_refill(cq->channel);
+	channel_top_up(cq->channel);
 }
 
 void hca_recover(struct hca *hca, handle_t dead)
