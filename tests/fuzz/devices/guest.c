@@ -8,6 +8,7 @@
 #include "link/power.h"
 #include "preload/file.h"
 #include "preload/paths/redirect.h"
+#include "preload/pinning.h"
 #include "sm/builtin.h"
 
 #include <poll.h>
@@ -42,6 +43,11 @@ const struct view *process_view_aloud(void)
 const struct view *process_glance(void)
 {
 	return process_view();
+}
+
+/* It would rewrite the fuzzer's libc, and outlast each input's adapter. */
+void pinning_start(struct hca *hca UNUSED)
+{
 }
 
 bool process_is_borrowed(void)
