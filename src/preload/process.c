@@ -10,7 +10,7 @@
 #include <limits.h>
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static pid_t own_pid; /* whose memory this is */
+static _Atomic pid_t own_pid; /* whose memory this is */
 
 static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local unsigned tables_depth __attribute__((tls_model("initial-exec")));
@@ -50,10 +50,12 @@ void process_unlock(void)
 	tables_depth--;
 }
 
+/* Without pthread_once: an ending thread gets here when ThreadSanitizer can no longer take that. */
 bool process_is_borrowed(void)
 {
-	pthread_once(&once, follow_forks);
-	return getpid() != own_pid;
+	const pid_t own = own_pid;
+
+	return own && getpid() != own;
 }
 
 /* Runs `attach` alone and to its end, and hides what it does to errno. */

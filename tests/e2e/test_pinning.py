@@ -1,6 +1,7 @@
 """Registered memory is pinned. Each step of pinned_memory checks that its pages did go."""
 
 import re
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -72,13 +73,13 @@ class Pinning(FabricTest):
             self.fabric.copy(PROGRAMS / source)
         no_quarantine = "quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
         env = {"ASAN_OPTIONS": no_quarantine, "TSAN_OPTIONS": "atexit_sleep_ms=0"}
-        for compiler, sanitizer in (("gcc", "address"), ("clang", "address"), ("gcc", "thread")):
+        for compiler, sanitizer in product(("gcc", "clang"), ("address", "thread")):
             with self.subTest(compiler=compiler, sanitizer=sanitizer):
                 require(compiler)
                 flags = [f"-fsanitize={sanitizer}", "-D_GNU_SOURCE", "-no-pie", "-O1"]
                 self.fabric.execute(compiler, *flags, "pinned_memory.c", "-libverbs")
-                edge = "aligned" if sanitizer == "address" else "reused"
-                self.fabric.run_on("n1", "./a.out", 3, *ALLOCATOR, edge, env=env, timeout=90)
+                steps = [*ALLOCATOR, "aligned" if sanitizer == "address" else "reused", "stack"]
+                self.fabric.run_on("n1", "./a.out", 3, *steps, env=env, timeout=90)
 
     def test_under_the_hooks_of_ucx_which_still_hear_of_it(self) -> None:
         library("libucs.so.0")
