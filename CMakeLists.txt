@@ -108,8 +108,7 @@ target_link_options(softband-preload PRIVATE -Wl,-z,defs -Wl,-z,nodelete -Wl,-Bs
 set_source_files_properties(src/preload/unwatched.c PROPERTIES
                             COMPILE_OPTIONS "-fno-builtin;-fno-lto;-fno-plt")
 # ThreadSanitizer calls mmap while it starts.
-set_source_files_properties(src/preload/libc/mappings.c src/preload/pinning.c PROPERTIES
-                            COMPILE_OPTIONS -fno-sanitize=thread)
+set_source_files_properties(src/preload/libc/mappings.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 
 sources_of(sources src/negotiate)
 add_library(softband-negotiate SHARED ${sources})

@@ -26,7 +26,7 @@ static uintptr_t page_size(void)
 static bool is_pinned(uintptr_t start, uintptr_t end)
 {
 	/* A child of a raw clone has a copy of our tables, but the regions are its parent's. */
-	return pinning_hca && !process_is_borrowed() && pins_overlap(pinning_hca, start, end);
+	return !process_is_borrowed() && pins_overlap(pinning_hca, start, end);
 }
 
 /* A range that is not aligned or that wraps makes the call fail. NULL if nothing is to be done. */
@@ -182,8 +182,6 @@ static const char *read_call(struct mapping_call *call)
 
 void mapping_call_begin(struct mapping_call *call, long number, const long arguments[6])
 {
-	if (!pinning_hca)
-		return;
 	call->number = number;
 	memcpy(call->arguments, arguments, sizeof(call->arguments));
 	const int saved_errno = errno;
@@ -236,7 +234,9 @@ static void watch(void)
 			"%.16s cannot change libc's code (%s), so a region follows its address if "
 			"free or realloc gives its pages back, where hardware keeps the pages.",
 			program_invocation_short_name, strerror(-result));
+#ifndef __SANITIZE_THREAD__ /* its reports free memory, and must not enter code that it watches */
 	sanitizer_watch();
+#endif
 }
 
 void pinning_start(struct hca *hca)

@@ -3,7 +3,7 @@
 
 #include "hca/pin.h"
 
-/* Before a region is registered. Until then, the rest of this does nothing. */
+/* Before a region is registered. The rest of this is for use only after that. */
 void pinning_start(struct hca *hca);
 
 /* A system call that is under way. It starts zeroed, but for `inside_libc`. */

@@ -23,6 +23,7 @@ struct functions {
 
 /* They differ where a sanitizer or an allocator stands between us and libc. */
 static struct functions in_libc, following;
+static _Atomic bool watching; /* from the first registration on */
 
 /* Apart from real.h's, whose look-ups may allocate: an allocator calls these as it starts. */
 static const struct functions *next(void)
@@ -53,9 +54,12 @@ __attribute__((constructor)) static void resolve_early(void)
 #define WATCH(to, name, ...)                                                                       \
 	({                                                                                         \
 		struct mapping_call call_ = { .inside_libc = to == &in_libc };                     \
-		mapping_call_begin(&call_, SYS_##name, WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0));      \
+		if (watching)                                                                      \
+			mapping_call_begin(&call_, SYS_##name,                                     \
+			                   WORDS(__VA_ARGS__, 0, 0, 0, 0, 0, 0));                  \
 		const __auto_type result_ = to->name(__VA_ARGS__);                                 \
-		mapping_call_end(&call_, (long)result_);                                           \
+		if (call_.count)                                                                   \
+			mapping_call_end(&call_, (long)result_);                                   \
 		result_;                                                                           \
 	})
 
@@ -83,13 +87,13 @@ EXPORT_ALIAS(mmap64, mmap);
 
 EXPORT int madvise(void *start, size_t length, int advice)
 {
-	advice = pinning_advice((uintptr_t)start, length, advice);
+	advice = watching ? pinning_advice((uintptr_t)start, length, advice) : advice;
 	return WATCH(next(), madvise, start, length, advice);
 }
 
 static int inner_madvise(void *start, size_t length, int advice)
 {
-	advice = pinning_advice((uintptr_t)start, length, advice);
+	advice = watching ? pinning_advice((uintptr_t)start, length, advice) : advice;
 	return WATCH((&in_libc), madvise, start, length, advice);
 }
 
@@ -128,13 +132,15 @@ long mappings_syscall(long number, long words[6])
 {
 	struct mapping_call call = { 0 };
 
-	if (number == SYS_madvise)
+	if (watching && number == SYS_madvise)
 		words[2] = pinning_advice((uintptr_t)words[0], (size_t)words[1], (int)words[2]);
-	mapping_call_begin(&call, number, words);
+	if (watching)
+		mapping_call_begin(&call, number, words);
 	const long result =
 		libc_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 
-	mapping_call_end(&call, result);
+	if (call.count)
+		mapping_call_end(&call, result);
 	return result;
 }
 
@@ -164,6 +170,7 @@ int mappings_watch_libc(void)
 {
 	void *libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
 
+	watching = true;
 	if (!libc)
 		return -ENOENT;
 #define AT_CALLS(name) { in_libc.name = (typeof(name) *)dlsym(libc, #name), inner_##name, false },
