@@ -156,9 +156,9 @@ static ALWAYS_INLINE int post_one(struct qp *qp, const struct ibv_send_wr *wr)
 
 	request->wr_id = wr->wr_id;
 	request->opcode = (uint8_t)wr->opcode;
-	request->flags = (uint8_t)(wr->send_flags | (record->signal_all ? IBV_SEND_SIGNALED : 0));
+	request->flags = (uint8_t)((wr->send_flags & ~(unsigned)SEND_INDIRECT) |
+	                           (record->signal_all ? IBV_SEND_SIGNALED : 0));
 	request->count = (uint8_t)wr->num_sge;
-	request->indirect = false;
 	request->status = IBV_WC_SUCCESS;
 	request->immediate = wr->imm_data;
 	if (unlikely(BIT(wr->opcode) & LOCAL_REQUESTS))

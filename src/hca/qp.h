@@ -23,15 +23,19 @@ enum {
 	STATUS_DISCARDED = STATUS_LOCAL - 1,
 };
 
+/* In `flags`: some of its memory is indirect, so it goes packet by packet. */
+enum {
+	SEND_INDIRECT = 0x80
+};
+
 struct send_request {
 	uint64_t wr_id;
 	uint64_t first_psn;
 	uint32_t length, packets;
-	uint8_t opcode;       /* enum ibv_wr_opcode */
-	uint8_t flags;        /* enum ibv_send_flags */
-	uint8_t count : 7;    /* of the list */
-	uint8_t indirect : 1; /* so is some of its memory, and it must go packet by packet */
-	uint8_t status;       /* a fault found before sending, which waits for its turn */
+	uint8_t opcode; /* enum ibv_wr_opcode */
+	uint8_t flags;  /* enum ibv_send_flags */
+	uint8_t count;  /* of the list */
+	uint8_t status; /* a fault found before sending, which waits for its turn */
 	union {
 		__be32 immediate;
 		uint32_t invalidate_rkey;
@@ -78,12 +82,12 @@ struct responder {
 	uint32_t expected_psn, msn;
 	uint16_t message; /* OP_SEND or OP_WRITE while one is incomplete */
 	bool nak_sent, heard;
-	bool has_staged; /* a larger Send may be waiting in the CQ */
 	uint32_t offset; /* in that message */
+	bool has_staged; /* a larger Send may be waiting in the CQ */
+	uint8_t reign;   /* how many holders had been deposed before it took over */
 	struct ibv_sge write;
-	_Atomic uint64_t
-		steps; /* grows by one as the last store for each packet; see responder_catch_up */
-	uint8_t reign; /* how many holders had been deposed before it took over */
+	/* It grows by one as the last store for each packet: see responder_catch_up. */
+	_Atomic uint64_t steps;
 	/* One store to `receives` both counts a completion and lets go of the request. */
 	_Atomic uint32_t receives, holding_for;
 	struct route route;

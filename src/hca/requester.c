@@ -56,7 +56,8 @@ static struct piece next_piece(const struct qp_record *qp, const struct send_req
 		.index = index,
 		.packets = request->packets - index,
 		.offset = index * qp->mtu,
-		.whole = !requester->route.watched && !requester->diverted && !request->indirect,
+		.whole = !requester->route.watched && !requester->diverted &&
+		         !(request->flags & SEND_INDIRECT),
 	};
 
 	/* A Read's responses may go straight to its memory even when cut, but not into a queue. */
@@ -145,8 +146,8 @@ static bool gather(struct qp *qp, struct send_request *request, struct piece *pi
 	              !request_resolve(qp, request, 0, request->length, extents)) ||
 	             !request_resolve(qp, request, piece->offset, piece->length, extents)))
 		return false;
-	if (extents_are_indirect(extents) && !request->indirect) {
-		request->indirect = true;
+	if (extents_are_indirect(extents) && !(request->flags & SEND_INDIRECT)) {
+		request->flags |= SEND_INDIRECT;
 		*piece = next_piece(qp->shared, request);
 		return gather(qp, request, piece, extents, bounce);
 	}
