@@ -6,18 +6,12 @@
 #include <getopt.h>
 #include <stdlib.h>
 
-static int clear_faults(const struct fabric *fabric, UNUSED const char *operand)
-{
-	faults_clear(fabric);
-	return fault_restore(fabric);
-}
-
 static const struct subcommand {
 	const char *name, *operand;
 	int (*run)(const struct fabric *fabric, const char *operand);
 } subcommands[] = {
 	{ "remove", "ID, which `softband fault list` shows", fault_remove },
-	{ "clear", NULL, clear_faults },
+	{ "clear", NULL, fault_clear },
 	{ "port-down", "HOST or SWITCH, perhaps with /PORT", fault_port_down },
 	{ "port-up", "HOST or SWITCH, perhaps with /PORT", fault_port_up },
 	{ "crash", "HOST", fault_crash },
@@ -67,10 +61,19 @@ static int list_faults(int argc, char **argv)
 	return fabric ? fault_list(fabric, json) : EXIT_FAILURE;
 }
 
+/* Those with options, or several operands. Their own name is argv[1]. */
+static const struct {
+	const char *name;
+	int (*run)(int argc, char **argv);
+} parsing_subcommands[] = {
+	{ "list", list_faults },
+};
+
 int cmd_fault(int argc, char **argv)
 {
-	if (argc > 1 && strcmp(argv[1], "list") == 0)
-		return list_faults(argc, argv);
+	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(parsing_subcommands); i++)
+		if (strcmp(argv[1], parsing_subcommands[i].name) == 0)
+			return parsing_subcommands[i].run(argc, argv);
 	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(subcommands); i++)
 		if (strcmp(argv[1], subcommands[i].name) == 0)
 			return run_subcommand(&subcommands[i], argc, argv);

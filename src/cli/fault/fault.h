@@ -19,17 +19,16 @@ struct fault_text {
 struct fault_text fault_text(const struct fabric *fabric, const struct fault_rule *rule);
 
 int fault_list(const struct fabric *fabric, bool json);
-/* The ID is a rule's number, or the name of a disabled port or a crashed host. */
+/* The ID is a rule's number, or that of a standing fault. */
 int fault_remove(const struct fabric *fabric, const char *id);
+int fault_clear(const struct fabric *fabric, const char *operand);
 
 /* `target` is HOST or SWITCH, perhaps followed by /PORT. */
 int fault_port_down(const struct fabric *fabric, const char *target);
 int fault_port_up(const struct fabric *fabric, const char *target);
 int fault_crash(const struct fabric *fabric, const char *host);
-/* Brings back every disabled port and crashed host. */
-int fault_restore(const struct fabric *fabric);
-/* Brings back the host, or the port if that is NO_INDEX. */
-int fault_restore_one(const struct fabric *fabric, uint32_t host, uint32_t port);
+/* Lets the manager and the programs know of a change. */
+int fault_sweep(const struct fabric *fabric);
 
 /* Kills the host's programs, and returns once the supervisor has cleaned up after them. */
 int fault_kill_programs(const struct fabric *fabric, uint32_t host);

@@ -1,6 +1,6 @@
 /* The faults that change the fabric itself: ports that go down and hosts that lose power. */
 #include "cli/cli.h"
-#include "cli/fault/fault.h"
+#include "cli/fault/standing.h"
 #include "cli/target.h"
 #include "link/power.h"
 #include "report/journal.h"
@@ -15,7 +15,7 @@ FAILURE(PORT_TAKEN_DOWN, "port_down",
 FAILURE(HOST_CRASHED, "crash",
         "{host} lost power by `softband fault crash`. The next program to run there powers it on.");
 
-static int sweep(const struct fabric *fabric)
+int fault_sweep(const struct fabric *fabric)
 {
 	const int result = sm_sweep(fabric);
 
@@ -38,7 +38,7 @@ static int switch_ports(const struct fabric *fabric, const char *text, bool up)
 		changed |= host_power_on(fabric, target.host);
 	if (changed && !up)
 		journal_add(fabric, target.host, PORT_TAKEN_DOWN, text);
-	return changed ? sweep(fabric) : EXIT_SUCCESS;
+	return changed ? fault_sweep(fabric) : EXIT_SUCCESS;
 }
 
 int fault_port_down(const struct fabric *fabric, const char *target)
@@ -61,28 +61,43 @@ int fault_crash(const struct fabric *fabric, const char *name)
 	/* The links go first, so that the death of its programs tells the peers nothing. */
 	if (host_power_off(fabric, host))
 		journal_add(fabric, host, HOST_CRASHED);
-	const int swept = sweep(fabric);
+	const int swept = fault_sweep(fabric);
 
 	return fault_kill_programs(fabric, host) == EXIT_SUCCESS ? swept : EXIT_FAILURE;
 }
 
-int fault_restore(const struct fabric *fabric)
+static bool is_disabled(const struct fabric *fabric, uint32_t port)
 {
-	bool changed = false;
-
-	hca_settle_counters(fabric);
-	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		changed |= port_enable(fabric, port);
-	for (uint32_t host = 0; host < fabric->root->host_count; host++)
-		changed |= host_power_on(fabric, host);
-	return changed ? sweep(fabric) : EXIT_SUCCESS;
+	return fabric->ports[port].physical == PHYSICAL_DISABLED;
 }
 
-int fault_restore_one(const struct fabric *fabric, uint32_t host, uint32_t port)
+static void enable(const struct fabric *fabric, uint32_t port)
 {
-	hca_settle_counters(fabric);
-	const bool changed =
-		host == NO_INDEX ? port_enable(fabric, port) : host_power_on(fabric, host);
-
-	return changed ? sweep(fabric) : EXIT_SUCCESS;
+	port_enable(fabric, port);
 }
+
+const struct standing_type standing_port_down = {
+	.action = "port-down",
+	.subject = SUBJECT_PORT,
+	.id_is_name = true,
+	.holds = is_disabled,
+	.undo = enable,
+};
+
+static bool has_crashed(const struct fabric *fabric, uint32_t host)
+{
+	return fabric->hosts[host].powered_off;
+}
+
+static void power_on(const struct fabric *fabric, uint32_t host)
+{
+	host_power_on(fabric, host);
+}
+
+const struct standing_type standing_host_crash = {
+	.action = "crash",
+	.subject = SUBJECT_HOST,
+	.id_is_name = true,
+	.holds = has_crashed,
+	.undo = power_on,
+};

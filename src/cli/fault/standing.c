@@ -1,0 +1,87 @@
+#include "cli/fault/standing.h"
+
+#include "base/text.h"
+#include "subnet/name.h"
+
+#include <strings.h>
+
+static const struct standing_type *const types[] = {
+	&standing_port_down,
+	&standing_host_crash,
+};
+
+static uint32_t subject_count(const struct fabric *fabric, enum fault_subject subject)
+{
+	return subject == SUBJECT_PORT   ? fabric->root->port_count
+	       : subject == SUBJECT_NODE ? fabric->root->node_count
+	                                 : fabric->root->host_count;
+}
+
+static void append_name(struct fault_text *to, const struct fabric *fabric,
+                        enum fault_subject subject, uint32_t index)
+{
+	char name[2 * NAME_SIZE];
+
+	if (subject == SUBJECT_HOST) {
+		text_copy(name, sizeof(name), fabric->hosts[index].name);
+	} else {
+		const struct failure node = name_port_node(
+			fabric, subject == SUBJECT_PORT ? index : fabric->nodes[index].first_port);
+
+		failure_word(&node, FAILURE_TEXT, "", name, sizeof(name));
+	}
+	text_append(to->text, sizeof(to->text), "%s", name);
+	if (subject == SUBJECT_PORT)
+		text_append(to->text, sizeof(to->text), "/%u", fabric->ports[index].number);
+}
+
+static struct fault_text id_of(const struct fabric *fabric, const struct standing_type *type,
+                               uint32_t index)
+{
+	struct fault_text id = { "" };
+
+	if (!type->id_is_name)
+		text_append(id.text, sizeof(id.text), "%s:", type->action);
+	append_name(&id, fabric, type->subject, index);
+	return id;
+}
+
+static void put_fault(struct json_object *object, const struct fabric *fabric,
+                      const struct standing_type *type, uint32_t index)
+{
+	struct fault_text text = { "" };
+
+	json_put_text(object, "id", id_of(fabric, type, index).text);
+	json_put_text(object, "action", type->action);
+	text_append(text.text, sizeof(text.text), "%s ", type->action);
+	append_name(&text, fabric, type->subject, index);
+	if (type->describe)
+		type->describe(fabric, index, &text, object);
+	json_put_text(object, "text", text.text);
+}
+
+void standing_list(const struct fabric *fabric, struct json_object *faults)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+		for (uint32_t index = 0; index < subject_count(fabric, types[i]->subject); index++)
+			if (types[i]->holds(fabric, index))
+				put_fault(json_append(faults), fabric, types[i], index);
+}
+
+bool standing_undo(const struct fabric *fabric, const char *id)
+{
+	bool found = false;
+
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		const struct standing_type *type = types[i];
+
+		for (uint32_t index = 0; index < subject_count(fabric, type->subject); index++) {
+			if (!type->holds(fabric, index) ||
+			    (id && strcasecmp(id_of(fabric, type, index).text, id) != 0))
+				continue;
+			type->undo(fabric, index);
+			found = true;
+		}
+	}
+	return found;
+}
