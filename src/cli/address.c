@@ -37,23 +37,16 @@ static bool names_one_host(const struct gid *gid)
 
 static int find_port(struct request *request)
 {
-	const struct fabric *fabric = request->fabric;
-	struct target target;
-	unsigned count = 0;
+	struct selection target;
 
-	if (target_find(fabric, request->port_text, &target) != EXIT_SUCCESS)
+	if (!target_ports(request->fabric, request->port_text, &target))
 		return EXIT_FAILURE;
-	if (target.host == NO_INDEX)
+	if (selection_is_switch(&target))
 		return cli_fail("%s is a switch, and only an adapter's port has addresses",
 		                request->port_text);
-	host_for_each_port(port, fabric, &fabric->hosts[target.host])
-		if (target_has(fabric, &target, port) && count++ == 0)
-			request->port = port;
-	if (count == 1)
-		return EXIT_SUCCESS;
-	return cli_fail("%s means %u ports; name one, such as %s/%s/%u", request->port_text, count,
-	                fabric->hosts[target.host].name, port_node(fabric, request->port)->device,
-	                fabric->ports[request->port].number);
+	return target_cabled_port(request->fabric, request->port_text, &request->port)
+	               ? EXIT_SUCCESS
+	               : EXIT_FAILURE;
 }
 
 /* Undoes the opposite change if there is one, so that the port's default address is that again. */
@@ -86,9 +79,8 @@ static int add(const struct request *request)
 	bool in_use[HCA_MAX_GIDS] = { false };
 
 	if (holder != NO_INDEX)
-		return cli_fail("%s/%s/%u has the address %s already",
-		                port_host(fabric, holder)->name, port_node(fabric, holder)->device,
-		                fabric->ports[holder].number, gid_text(ip).text);
+		return cli_fail("%s has the address %s already", port_name(fabric, holder).text,
+		                gid_text(ip).text);
 	if (record_change(request, false) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
 	gid_indexes_in_use(fabric, request->port, in_use);

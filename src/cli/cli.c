@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/lifecycle.h"
 #include "subnet/address.h"
+#include "subnet/selection.h"
 
 #include <getopt.h>
 #include <stdarg.h>

@@ -6,6 +6,7 @@
 #include "stack/settings.h"
 #include "subnet/address.h"
 #include "subnet/managers.h"
+#include "subnet/selection.h"
 
 #include <stdlib.h>
 
@@ -13,7 +14,7 @@
 static int set_ports(const struct fabric *fabric, const char *name, char **assignments,
                      size_t count)
 {
-	struct target target;
+	struct selection target;
 	struct error err;
 	uint16_t mtu = 0;
 

@@ -1,123 +1,146 @@
 #include "cli/target.h"
 
-#include "base/text.h"
 #include "cli/cli.h"
-#include "link/route.h"
 #include "subnet/address.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
-static bool switch_answers_to(const struct node *node, const char *name)
+#define refuse(...) (cli_fail(__VA_ARGS__), false)
+
+bool target_ports(const struct fabric *fabric, const char *text, struct selection *target)
 {
-	uint64_t guid;
+	struct error err;
 
-	return node->type == NODE_SWITCH &&
-	       (strcasecmp(node->description, name) == 0 ||
-	        (text_to_number(name, UINT64_MAX, &guid) && guid == node->guid));
+	return selection_lookup(fabric, text, target, &err) == 0 || refuse("%s", err.text);
 }
 
-static bool find_adapter(const struct fabric *fabric, const char *name, struct target *target)
+bool target_host_ports(const struct fabric *fabric, const char *text, struct selection *target)
 {
-	for (uint32_t index = 0; index < fabric->root->node_count; index++) {
-		const struct node *node = &fabric->nodes[index];
-		char full[2 * NAME_SIZE];
+	struct error err;
 
-		if (node->type != NODE_ADAPTER)
-			continue;
-		snprintf(full, sizeof(full), "%s/%s", fabric->hosts[node->host].name, node->device);
-		if (strcasecmp(full, name) == 0) {
-			*target = (struct target){ .host = node->host, .node = index };
-			return true;
-		}
+	return host_ports_lookup(fabric, text, target, &err) == 0 || refuse("%s", err.text);
+}
+
+bool target_has(const struct fabric *fabric, const struct selection *target, uint32_t port)
+{
+	return fabric->ports[port].peer != NO_INDEX && selection_has(fabric, target, port);
+}
+
+/* Counts the ports that have a cable, or those that have none. */
+static unsigned count_ports(const struct fabric *fabric, const struct selection *target,
+                            bool cabled, uint32_t *first)
+{
+	unsigned count = 0;
+
+	for (uint32_t index = 0; index < fabric->root->port_count; index++) {
+		const struct port *port = &fabric->ports[index];
+
+		if (port->number && (port->peer != NO_INDEX) == cabled &&
+		    selection_has(fabric, target, index) && count++ == 0)
+			*first = index;
 	}
-	return false;
+	return count;
 }
 
-static bool find_address(const struct fabric *fabric, const char *text, struct target *target)
+int target_find(const struct fabric *fabric, const char *text, struct selection *target)
 {
-	const uint32_t port = port_by_address_text(fabric, text);
+	uint32_t first;
 
-	if (port != NO_INDEX)
-		*target = (struct target){ port_node(fabric, port)->host, fabric->ports[port].node,
-			                   fabric->ports[port].number };
-	return port != NO_INDEX;
-}
-
-/* Returns how many hosts, adapters or switches have the name. */
-static unsigned find_owner(const struct fabric *fabric, const char *name, struct target *target)
-{
-	unsigned found = 0;
-
-	*target = (struct target){ .host = fabric_find_host(fabric, name), .node = NO_INDEX };
-	if (target->host != NO_INDEX || find_adapter(fabric, name, target) ||
-	    find_address(fabric, name, target))
-		return 1;
-	for (uint32_t node = 0; node < fabric->root->node_count; node++) {
-		if (switch_answers_to(&fabric->nodes[node], name)) {
-			target->node = node;
-			found++;
-		}
-	}
-	return found;
-}
-
-static int unknown_owner(const struct fabric *fabric, const char *name)
-{
-	struct nearest nearest = { .word = name };
-
-	for (uint32_t host = 0; host < fabric->root->host_count; host++)
-		nearest_offer(&nearest, fabric->hosts[host].name);
-	for (uint32_t node = 0; node < fabric->root->node_count; node++)
-		if (fabric->nodes[node].type == NODE_SWITCH)
-			nearest_offer(&nearest, fabric->nodes[node].description);
-	return cli_fail("no host or switch is called '%s'; did you mean %s?", name,
-	                nearest_names(&nearest));
-}
-
-static int parse(const struct fabric *fabric, const char *text, struct target *target)
-{
-	/* A switch's description may itself hold a slash. */
-	unsigned found = find_owner(fabric, text, target);
-	const char *slash = found ? NULL : strrchr(text, '/');
-	char name[2 * NAME_SIZE];
-
-	snprintf(name, sizeof(name), "%.*s", (int)(slash ? (size_t)(slash - text) : strlen(text)),
-	         text);
-	if (slash)
-		found = find_owner(fabric, name, target);
-	if (found == 0)
-		return unknown_owner(fabric, name);
-	if (found > 1)
-		return cli_fail(
-			"%u switches are called '%s'; name one by its GUID, such as 0x%016" PRIx64,
-			found, name, fabric->nodes[target->node].guid);
-	if (slash && (!text_to_number(slash + 1, UINT8_MAX, &target->number) || !target->number))
-		return cli_fail(
-			"'%s' is not a port number, nor a device of that host; ports start at 1",
-			slash + 1);
-	return EXIT_SUCCESS;
-}
-
-bool target_has(const struct fabric *fabric, const struct target *target, uint32_t index)
-{
-	const struct port *port = &fabric->ports[index];
-	const bool owned = target->node != NO_INDEX
-	                           ? port->node == target->node
-	                           : port_host_index(fabric, index) == target->host;
-
-	return owned && port->peer != NO_INDEX &&
-	       (!target->number || port->number == target->number);
-}
-
-int target_find(const struct fabric *fabric, const char *text, struct target *target)
-{
-	if (parse(fabric, text, target) != EXIT_SUCCESS)
+	if (!target_ports(fabric, text, target))
 		return EXIT_FAILURE;
-	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		if (target_has(fabric, target, port))
-			return EXIT_SUCCESS;
+	if (count_ports(fabric, target, true, &first))
+		return EXIT_SUCCESS;
 	return cli_fail("%s is not a port with a cable; `softband status` shows them", text);
+}
+
+static bool is_one_port(const struct fabric *fabric, const char *text,
+                        const struct selection *target, bool cabled, uint32_t *port)
+{
+	const unsigned count = count_ports(fabric, target, cabled, port);
+
+	if (count > 1)
+		return refuse("%s means %u ports; name one, such as %s", text, count,
+		              port_name(fabric, *port).text);
+	if (selection_is_switch(target) && !target->number)
+		return refuse("%s is a switch; name one of its ports, such as %s", text,
+		              port_name(fabric, *port).text);
+	return true;
+}
+
+bool target_cabled_port(const struct fabric *fabric, const char *text, uint32_t *port)
+{
+	struct selection target;
+
+	return target_find(fabric, text, &target) == EXIT_SUCCESS &&
+	       is_one_port(fabric, text, &target, true, port);
+}
+
+bool target_free_port(const struct fabric *fabric, const char *text, uint32_t *port)
+{
+	struct selection target;
+
+	if (!target_ports(fabric, text, &target))
+		return false;
+	if (count_ports(fabric, &target, false, port))
+		return is_one_port(fabric, text, &target, false, port);
+	if (count_ports(fabric, &target, true, port) != 1)
+		return refuse("every port of %s has a cable already", text);
+	const uint32_t peer = fabric->ports[*port].peer;
+
+	return refuse("%s has a cable already, to %s", text,
+	              peer == NO_INDEX ? "another" : port_name(fabric, peer).text);
+}
+
+bool target_adapter(const struct fabric *fabric, const char *text, uint32_t *node)
+{
+	struct selection target;
+
+	if (!target_ports(fabric, text, &target))
+		return false;
+	if (selection_is_switch(&target))
+		return refuse("%s is a switch, and only an adapter is accepted here", text);
+	const bool is_whole_host = target.node == NO_INDEX;
+
+	*node = is_whole_host ? fabric->hosts[target.host].first_adapter : target.node;
+	const struct selection adapter = ports_of_node(fabric, *node);
+
+	if (is_whole_host && fabric->nodes[*node].next_adapter != NO_INDEX)
+		return refuse("%s has several adapters; name one, such as %s",
+		              fabric->hosts[target.host].name,
+		              selection_name(fabric, &adapter).text);
+	if (target.number && port_by_address_text(fabric, text) == NO_INDEX)
+		return refuse("%s is a port; name its adapter, %s", text,
+		              selection_name(fabric, &adapter).text);
+	return true;
+}
+
+bool target_host_or_switch(const struct fabric *fabric, const char *text, struct selection *target)
+{
+	if (!target_ports(fabric, text, target))
+		return false;
+	const struct selection whole = selection_is_switch(target)
+	                                       ? ports_of_node(fabric, target->node)
+	                                       : ports_of_host(target->host);
+
+	if ((target->number || target->node != whole.node) &&
+	    port_by_address_text(fabric, text) == NO_INDEX)
+		return refuse(
+			"%s is %s, and only a whole host or switch is accepted here, such as %s",
+			text, target->number ? "a port" : "an adapter",
+			selection_name(fabric, &whole).text);
+	*target = whole;
+	return true;
+}
+
+bool target_switch(const struct fabric *fabric, const char *text, uint32_t *node)
+{
+	struct selection target;
+
+	if (!target_ports(fabric, text, &target))
+		return false;
+	*node = target.node;
+	if (!selection_is_switch(&target))
+		return refuse("%s names a host, and only a switch is accepted here", text);
+	return !target.number ||
+	       refuse("%s is a port, and only a whole switch is accepted here", text);
 }

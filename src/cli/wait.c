@@ -6,6 +6,7 @@
 #include "cm/cm.h"
 #include "cm/cma/address.h"
 #include "loop/points/points.h"
+#include "subnet/selection.h"
 #include "subnet/tcp_table.h"
 
 #include <getopt.h>

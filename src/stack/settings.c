@@ -1,4 +1,5 @@
 #include "stack/settings.h"
+#include "subnet/selection.h"
 
 #include "base/text.h"
 #include "cm/negotiation/settings.h"

@@ -290,19 +290,3 @@ uint32_t port_by_address_text(const struct fabric *fabric, const char *text)
 		return port_by_ipv4(fabric, ipv4);
 	return inet_pton(AF_INET6, text, &ipv6) == 1 ? port_by_ipv6(fabric, &ipv6) : NO_INDEX;
 }
-
-int host_lookup(const struct fabric *fabric, const char *name, uint32_t *host, struct error *err)
-{
-	const uint32_t port = port_by_address_text(fabric, name);
-	struct nearest nearest = { .word = name };
-
-	*host = fabric_find_host(fabric, name);
-	if (*host == NO_INDEX && port != NO_INDEX)
-		*host = port_node(fabric, port)->host;
-	if (*host != NO_INDEX)
-		return 0;
-	for (uint32_t i = 0; i < fabric->root->host_count; i++)
-		nearest_offer(&nearest, fabric->hosts[i].name);
-	return fail(err, ENOENT, "unknown host '%.80s'; did you mean %s?", name,
-	            nearest_names(&nearest));
-}

@@ -49,6 +49,3 @@ uint32_t host_next_port(const struct fabric *fabric, const struct host *host, ui
 /* Declares `port`, an index. */
 #define host_for_each_port(port, fabric, host)                                                     \
 	for (uint32_t port = NO_INDEX; (port = host_next_port(fabric, host, port)) != NO_INDEX;)
-
-/* The host with this name, in any case, or this IP address. Else it suggests the nearest names. */
-int host_lookup(const struct fabric *fabric, const char *name, uint32_t *host, struct error *err);

@@ -94,6 +94,11 @@ static inline uint32_t adapter_port(const struct fabric *fabric, uint32_t node, 
 	                                                    : NO_INDEX;
 }
 
+/* Declares `node`, an index. */
+#define host_for_each_adapter(node, fabric, host)                                                  \
+	for (uint32_t node = (fabric)->hosts[host].first_adapter; node != NO_INDEX;                \
+	     node = (fabric)->nodes[node].next_adapter)
+
 /* Of an adapter's port. */
 static inline struct host *port_host(const struct fabric *fabric, uint32_t port)
 {

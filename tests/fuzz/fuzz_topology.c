@@ -4,6 +4,7 @@
 #include "link/route.h"
 #include "sm/builtin.h"
 #include "subnet/address.h"
+#include "subnet/selection.h"
 #include "subnet/topology/build.h"
 #include "subnet/topology/naming.h"
 #include "support/lines.h"

@@ -25,7 +25,7 @@ int fault_sweep(const struct fabric *fabric)
 
 static int switch_ports(const struct fabric *fabric, const char *text, bool up)
 {
-	struct target target;
+	struct selection target;
 	bool changed = false;
 
 	if (target_find(fabric, text, &target) != EXIT_SUCCESS)

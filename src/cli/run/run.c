@@ -8,6 +8,7 @@
 #include "link/power.h"
 #include "sm/builtin.h"
 #include "subnet/address.h"
+#include "subnet/selection.h"
 #include "subnet/traffic.h"
 
 #include <getopt.h>

@@ -1,4 +1,5 @@
 #include "ulp/srp/access.h"
+#include "subnet/selection.h"
 
 #include "base/text.h"
 #include "subnet/ip.h"

@@ -5,6 +5,7 @@
 #include "readers.h"
 #include "stack/settings.h"
 #include "subnet/host_list.h"
+#include "subnet/selection.h"
 #include "ulp/srp/access.h"
 #include "ulp/srp/address.h"
 
@@ -143,7 +144,7 @@ void read_port_name(struct sim *sim, struct input text)
 {
 	static struct printed printed;
 	char *name = string_of(text);
-	struct target target;
+	struct selection target;
 
 	start_listening(&printed);
 	const int status = target_find(&sim->fabric, name, &target);
