@@ -20,7 +20,7 @@ static const char *const counter_names[CM_COUNTERS] = {
 struct cm_host_counters *counters_open(const struct fabric *fabric)
 {
 	return segment_area(&fabric->segment, AREA_CM_COUNTERS,
-	                    MAX(fabric->root->host_count, 1) * sizeof(struct cm_host_counters));
+	                    fabric->root->host_room * sizeof(struct cm_host_counters));
 }
 
 const char *cm_counter_name(enum cm_counter counter)

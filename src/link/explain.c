@@ -56,9 +56,9 @@ CAUSE(RULE_OVERFLOWED, "sent more packets than a fault rule can delay, so some w
 static struct failure too_big(const struct fabric *fabric, const struct drop *drop)
 {
 	const struct port *port = &fabric->ports[drop->port];
-	const bool peer_is_narrower =
-		port->peer != NO_INDEX && fabric->ports[port->peer].mtu < port->mtu;
-	const uint32_t narrow = peer_is_narrower ? port->peer : drop->port;
+	const uint32_t peer = port->peer;
+	const bool peer_is_narrower = peer != NO_INDEX && fabric->ports[peer].mtu < port->mtu;
+	const uint32_t narrow = peer_is_narrower ? peer : drop->port;
 	const struct failure node = name_port_node(fabric, drop->port);
 	const struct failure limiter = name_port_node(fabric, narrow);
 

@@ -34,10 +34,10 @@ static bool cross(struct flood *flood, uint32_t from, unsigned hops)
 static void leave_by(struct flood *flood, uint32_t from, unsigned hops)
 {
 	const struct fabric *fabric = flood->fabric;
-
-	if (!cross(flood, from, hops))
-		return;
 	const uint32_t entry = fabric->ports[from].peer;
+
+	if (!cross(flood, from, hops) || entry == NO_INDEX)
+		return;
 	const struct node *node = port_node(fabric, entry);
 
 	if (node->type == NODE_ADAPTER) {

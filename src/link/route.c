@@ -92,8 +92,8 @@ static bool walk_on(struct walk *walk)
 uint16_t cable_capacity(const struct fabric *fabric, uint32_t index)
 {
 	const struct port *port = &fabric->ports[index];
-	const uint16_t near = port->mtu;
-	const uint16_t far = port->peer == NO_INDEX ? near : fabric->ports[port->peer].mtu;
+	const uint32_t peer = port->peer;
+	const uint16_t near = port->mtu, far = peer == NO_INDEX ? near : fabric->ports[peer].mtu;
 
 	return MIN(near, far);
 }
@@ -143,11 +143,10 @@ uint32_t route_bottleneck(const struct fabric *fabric, uint32_t source, uint16_t
 	return walk.cables == 0 && fabric->ports[source].mtu < size ? source : NO_INDEX;
 }
 
-static void count_on_cable(const struct fabric *fabric, uint32_t from, uint64_t packets,
-                           uint64_t bytes)
+static void count_on_cable(const struct walk *walk, uint64_t packets, uint64_t bytes)
 {
-	_Atomic uint64_t *sender = fabric->ports[from].counters;
-	_Atomic uint64_t *receiver = fabric->ports[fabric->ports[from].peer].counters;
+	_Atomic uint64_t *sender = walk->fabric->ports[walk->from].counters;
+	_Atomic uint64_t *receiver = walk->fabric->ports[walk->at].counters;
 
 	sender[COUNTER_XMIT_PACKETS] += packets;
 	sender[COUNTER_XMIT_BYTES] += bytes;
@@ -161,7 +160,7 @@ bool cable_carry_subnet_packet(const struct fabric *fabric, uint32_t from)
 
 	if (!walk_crosses(&walk, from))
 		return false;
-	count_on_cable(fabric, from, 1, SUBNET_PACKET_SIZE);
+	count_on_cable(&walk, 1, SUBNET_PACKET_SIZE);
 	return true;
 }
 
@@ -171,7 +170,7 @@ bool cable_carry_multicast(const struct fabric *fabric, uint32_t from, uint32_t 
 
 	if (!walk_crosses(&walk, from))
 		return false;
-	count_on_cable(fabric, from, 1,
+	count_on_cable(&walk, 1,
 	               LRH_SIZE + GRH_SIZE + BTH_SIZE + DETH_SIZE + payload_bytes + ICRC_SIZE);
 	fabric->ports[from].counters[COUNTER_XMIT_MULTICAST]++;
 	fabric->ports[walk.at].counters[COUNTER_RCV_MULTICAST]++;
@@ -184,7 +183,7 @@ bool route_subnet_packet(const struct fabric *fabric, uint32_t *at, uint16_t dli
 	struct walk walk = { fabric, dlid, .at = *at, .managing = true };
 
 	while (walk_on(&walk)) {
-		count_on_cable(fabric, walk.from, 1, SUBNET_PACKET_SIZE);
+		count_on_cable(&walk, 1, SUBNET_PACKET_SIZE);
 		*at = walk.at;
 	}
 	*drop = walk.drop;
@@ -201,7 +200,7 @@ void route_count(const struct fabric *fabric, const struct route *route, uint32_
 	if (route->source == route->target)
 		fabric->root->looped_packets += packets;
 	while (walk_on(&walk) && walk.from != last)
-		count_on_cable(fabric, walk.from, packets, bytes);
+		count_on_cable(&walk, packets, bytes);
 }
 
 /* What has been tallied since the last call. Of several callers, one gets each part. */

@@ -87,7 +87,7 @@ void segment_close(struct segment *segment)
 	fd_release(segment->fd);
 }
 
-static offset_t segment_reserve(const struct segment *segment, uint64_t size)
+offset_t segment_reserve(const struct segment *segment, uint64_t size)
 {
 	_Atomic offset_t *top = &header_of(segment)->top;
 	offset_t at = *top;

@@ -29,7 +29,9 @@ int segment_create(struct segment *segment, int fd, size_t root_size, struct err
 int segment_open(struct segment *segment, int fd, struct error *err);
 void segment_close(struct segment *segment);
 
-/* Pages of address space alone, which the first caller leaves in `*slot`. Zero if none is left. */
+/* Pages of address space alone. Zero if none is left. */
+offset_t segment_reserve(const struct segment *segment, uint64_t size);
+/* As segment_reserve, but the first caller leaves them in `*slot` for the others. */
 offset_t segment_reserve_once(const struct segment *segment, _Atomic offset_t *slot, uint64_t size);
 int segment_commit(const struct segment *segment, offset_t at, uint64_t size);
 /* Gives the memory back if the file system can, and otherwise leaves it as it is. */

@@ -154,7 +154,7 @@ static void route_to(const struct graph *graph, uint32_t target)
 
 int minhop_route(const struct fabric *fabric)
 {
-	const uint32_t nodes = fabric->root->node_count;
+	const uint32_t nodes = fabric->root->node_room;
 	struct graph graph = {
 		.fabric = fabric,
 		.vertices = calloc(nodes, sizeof(struct vertex)),

@@ -109,8 +109,8 @@ int multicast_route(const struct fabric *fabric, uint16_t mlid, const struct lis
 {
 	const struct tree tree = {
 		.fabric = fabric,
-		.branches = calloc(fabric->root->node_count, sizeof(*tree.branches)),
-		.queue = calloc(fabric->root->node_count, sizeof(*tree.queue)),
+		.branches = calloc(fabric->root->node_room, sizeof(*tree.branches)),
+		.queue = calloc(fabric->root->node_room, sizeof(*tree.queue)),
 	};
 	int result = -ENOMEM;
 

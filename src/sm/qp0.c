@@ -41,8 +41,11 @@ static bool hop(struct walk *walk, uint8_t number, bool begins)
 
 	if (!may_leave_by(walk, number, begins) || !cable_carry_subnet_packet(walk->fabric, exit))
 		return false;
-	walk->at = walk->fabric->ports[exit].peer;
-	return true;
+	const uint32_t entry = walk->fabric->ports[exit].peer;
+
+	if (entry != NO_INDEX)
+		walk->at = entry;
+	return entry != NO_INDEX;
 }
 
 static bool go_directed(struct walk *walk, struct smp_route *route)

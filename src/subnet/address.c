@@ -42,7 +42,7 @@ struct in6_addr port_ipv6(const struct port *port)
 /* Both tables hold indices of ports, and zero for none: that port is some node's port 0. */
 static uint32_t table_size(const struct fabric *fabric)
 {
-	return UINT32_C(2) << log2_ceil(fabric->root->port_count);
+	return UINT32_C(2) << log2_ceil(fabric->root->port_room);
 }
 
 static uint32_t *table(const struct fabric *fabric, enum area_id area)

@@ -90,17 +90,35 @@ void fabric_close(struct fabric *fabric)
 	segment_close(&fabric->segment);
 }
 
+int fabric_commit(const struct fabric *fabric, uint32_t nodes, uint32_t ports, uint32_t hosts,
+                  struct error *err)
+{
+	const struct fabric_root *root = fabric->root;
+
+	if (!root->nodes || !root->ports || !root->hosts ||
+	    segment_commit(&fabric->segment, root->nodes, nodes * sizeof(struct node)) ||
+	    segment_commit(&fabric->segment, root->ports, ports * sizeof(struct port)) ||
+	    segment_commit(&fabric->segment, root->hosts, hosts * sizeof(struct host)))
+		return fail(err, ENOSPC,
+		            "no room for the fabric in shared memory; " NO_MEMORY_CURE);
+	return 0;
+}
+
 int fabric_size(struct fabric *fabric, uint32_t nodes, uint32_t ports, uint32_t hosts,
                 struct error *err)
 {
 	struct fabric_root *root = fabric->root;
 
-	root->nodes = segment_allocate(&fabric->segment, (uint64_t)nodes * sizeof(struct node));
-	root->ports = segment_allocate(&fabric->segment, (uint64_t)ports * sizeof(struct port));
-	root->hosts = segment_allocate(&fabric->segment, (uint64_t)hosts * sizeof(struct host));
-	if (!root->nodes || !root->ports || !root->hosts)
-		return fail(err, ENOSPC,
-		            "no room for the fabric in shared memory; " NO_MEMORY_CURE);
+	root->node_room = nodes + ADDED_ADAPTERS_MAX;
+	root->port_room = ports + 2 * ADDED_ADAPTERS_MAX;
+	root->host_room = hosts + ADDED_HOSTS_MAX;
+	root->nodes = segment_reserve(&fabric->segment, root->node_room * sizeof(struct node));
+	root->ports = segment_reserve(&fabric->segment, root->port_room * sizeof(struct port));
+	root->hosts = segment_reserve(&fabric->segment, root->host_room * sizeof(struct host));
+	const int result = fabric_commit(fabric, nodes, ports, hosts, err);
+
+	if (result < 0)
+		return result;
 	root->node_count = nodes;
 	root->port_count = ports;
 	root->host_count = hosts;

@@ -25,6 +25,9 @@ void fabric_find_tables(struct fabric *fabric);
 /* Makes room for the zeroed nodes, ports and hosts of a fabric just created. */
 int fabric_size(struct fabric *fabric, uint32_t nodes, uint32_t ports, uint32_t hosts,
                 struct error *err);
+/* Gives memory to that many of each, within the room, before the counts are raised. */
+int fabric_commit(const struct fabric *fabric, uint32_t nodes, uint32_t ports, uint32_t hosts,
+                  struct error *err);
 
 /* Call after changing forwarding tables: it drops cached routes, and wakes nobody. */
 void fabric_tables_changed(const struct fabric *fabric);

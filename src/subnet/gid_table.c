@@ -153,7 +153,7 @@ static struct gid_table *writable_table(const struct fabric *fabric, const struc
 	if (table)
 		return table;
 	_Atomic offset_t *tables = segment_area(&fabric->segment, AREA_GID_TABLES,
-	                                        fabric->root->port_count * sizeof(*tables));
+	                                        fabric->root->port_room * sizeof(*tables));
 	const offset_t at = tables ? segment_allocate(&fabric->segment, sizeof(*table)) : 0;
 
 	if (!at)

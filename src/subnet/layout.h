@@ -16,6 +16,8 @@ enum {
 	UNICAST_LID_MAX = 0xbfff,
 	NO_ROUTE = 0xff, /* in a forwarding table */
 	FABRIC_MODELS_MAX = 32,
+	ADDED_HOSTS_MAX = 1024,    /* while the fabric runs */
+	ADDED_ADAPTERS_MAX = 2048, /* of those hosts, each with one port */
 	KEY_CIPHER_ROUNDS = 4,
 	KEY_CIPHER_HALF = 1 << 12,
 };
@@ -102,7 +104,8 @@ struct management_key {
 struct port {
 	uint64_t guid;
 	uint32_t node;
-	uint32_t peer; /* the port at the other end of the cable */
+	/* The port at the other end of the cable. That can go at any time, so read it only once. */
+	_Atomic uint32_t peer;
 	/*
 	 * A cabled adapter port has IP addresses: 127.11.0.0 and fd73:6f66:7462:: plus this number,
 	 * which counts from 1. They are on the host's interface ib<interface>.
@@ -156,7 +159,9 @@ struct network_interface {
 struct fabric_root {
 	struct segment_tables tables;
 	offset_t nodes, ports, hosts;
-	uint32_t node_count, port_count, host_count;
+	/* They grow as hosts are added, so an array that is kept needs the room, not the count. */
+	_Atomic uint32_t node_count, port_count, host_count;
+	uint32_t node_room, port_room, host_room;
 	uint64_t salt;               /* random */
 	_Atomic uint32_t supervisor; /* its process handle */
 	_Atomic bool automatic;      /* it ends after its last program */

@@ -80,15 +80,16 @@ void port_report_change(const struct fabric *fabric, uint32_t port)
 void port_set_mtu(const struct fabric *fabric, uint32_t index, uint16_t mtu)
 {
 	struct port *port = &fabric->ports[index];
+	const uint32_t peer = port->peer;
 
 	port->sends_at_most = 0;
-	if (atomic_exchange(&port->mtu, mtu) == mtu || port->peer == NO_INDEX)
+	if (atomic_exchange(&port->mtu, mtu) == mtu || peer == NO_INDEX)
 		return;
 	/* A manager that is a program reads ports only when it sweeps. */
 	if (!any_program_manages(fabric))
 		return;
 	port_report_change(fabric, index);
-	port_report_change(fabric, port->peer);
+	port_report_change(fabric, peer);
 	if (port_node(fabric, index)->type == NODE_ADAPTER)
 		port_raise_trap(fabric, index, PORT_TRAP_CAPABILITIES);
 }

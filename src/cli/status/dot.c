@@ -63,15 +63,15 @@ static void print_node(const struct fabric *fabric, uint32_t port)
 		fputs(host == NO_INDEX ? "\", shape=box];\n" : "\"];\n", stdout);
 }
 
-static void print_cable(const struct fabric *fabric, uint32_t index)
+static void print_cable(const struct fabric *fabric, uint32_t index, uint32_t far)
 {
-	const struct port *port = &fabric->ports[index], *peer = &fabric->ports[port->peer];
+	const struct port *port = &fabric->ports[index], *peer = &fabric->ports[far];
 	const uint8_t state = MIN(port->state, peer->state);
 
 	putchar('\t');
 	print_id(fabric, index);
 	fputs(" -- ", stdout);
-	print_id(fabric, port->peer);
+	print_id(fabric, far);
 	printf(" [taillabel=\"%u\", headlabel=\"%u\", tooltip=\"%ux%s\"", port->number,
 	       peer->number, port->width, speed_name(port->speed));
 	if (state == PORT_DOWN)
@@ -85,10 +85,8 @@ static void print_cable(const struct fabric *fabric, uint32_t index)
 }
 
 /* Each cable is drawn from one end: the switch's if there is one, which puts switches on top. */
-static bool leads_cable(const struct fabric *fabric, uint32_t port)
+static bool leads_cable(const struct fabric *fabric, uint32_t port, uint32_t peer)
 {
-	const uint32_t peer = fabric->ports[port].peer;
-
 	if (peer == NO_INDEX)
 		return false;
 	const uint8_t near = port_node(fabric, port)->type, far = port_node(fabric, peer)->type;
@@ -106,8 +104,11 @@ void status_print_dot(const struct fabric *fabric)
 			print_node(fabric, fabric->nodes[node].first_port);
 	for (uint32_t host = 0; host < fabric->root->host_count; host++)
 		print_node(fabric, fabric->hosts[host].main_port);
-	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		if (leads_cable(fabric, port))
-			print_cable(fabric, port);
+	for (uint32_t port = 0; port < fabric->root->port_count; port++) {
+		const uint32_t peer = fabric->ports[port].peer;
+
+		if (leads_cable(fabric, port, peer))
+			print_cable(fabric, port, peer);
+	}
 	puts("}");
 }

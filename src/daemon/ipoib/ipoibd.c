@@ -372,7 +372,7 @@ static int start(struct ipoibd *ipoibd, struct error *err)
 
 	if (result)
 		return result;
-	const uint32_t hosts = ipoibd->fabric.root->host_count;
+	const uint32_t hosts = ipoibd->fabric.root->host_room;
 
 	/* poll takes no more entries than the process may have descriptors, even unused ones. */
 	ipoibd->caller_room = MIN(CALLERS_MAX, (uint32_t)getdtablesize() / 8 + 1);

@@ -125,7 +125,7 @@ int netif_open(struct netif *netif, struct error *err)
 	snprintf(netif->name, sizeof(netif->name), netif->child ? "ib%u.%04x" : "ib%u",
 	         fabric->ports[netif->port].interface, netif->pkey | PKEY_FULL);
 	netif->tun = -1;
-	netif->forecasts = calloc(fabric->root->port_count, sizeof(*netif->forecasts));
+	netif->forecasts = calloc(fabric->root->port_room, sizeof(*netif->forecasts));
 	err->text[0] = '\0';
 	int result = netif->forecasts ? make_device(netif, err) : -ENOMEM;
 

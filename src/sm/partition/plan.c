@@ -15,7 +15,7 @@ enum {
 
 size_t plan_size(const struct fabric *fabric)
 {
-	return sizeof(struct partition_plan) + fabric->root->port_count * sizeof(struct pkey_table);
+	return sizeof(struct partition_plan) + fabric->root->port_room * sizeof(struct pkey_table);
 }
 
 static const struct partition_plan *plan_of(const struct fabric *fabric)

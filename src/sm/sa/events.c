@@ -189,7 +189,7 @@ static uint16_t subscribe(struct sa_call *call, const uint8_t *info)
 	struct administrator *administrator = call->administrator;
 
 	if (!administrator->was_active) {
-		administrator->was_active = calloc(call->fabric->root->port_count, sizeof(bool));
+		administrator->was_active = calloc(call->fabric->root->port_room, sizeof(bool));
 		if (!administrator->was_active)
 			return SA_NO_RESOURCES;
 		scan_ports(administrator, false);

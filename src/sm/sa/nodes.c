@@ -80,13 +80,14 @@ static void describe_links(struct subject *subject)
 
 	for (unsigned number = first_number(subject); number <= last_number(subject); number++) {
 		const struct port *port = &fabric->ports[subject->node->first_port + number];
+		const uint32_t peer = port->peer;
 
-		if (port->peer == NO_INDEX || port->state != PORT_ACTIVE ||
-		    !call_may_see(subject->call, port_addressed(fabric, port->peer)))
+		if (peer == NO_INDEX || port->state != PORT_ACTIVE ||
+		    !call_may_see(subject->call, port_addressed(fabric, peer)))
 			continue;
-		set_key(subject, number, fabric->ports[port->peer].number);
+		set_key(subject, number, fabric->ports[peer].number);
 		sa_put(&sa_link, subject->record, LINK_TO_LID,
-		       fabric->ports[port_addressed(fabric, port->peer)].lid);
+		       fabric->ports[port_addressed(fabric, peer)].lid);
 		call_offer(subject->call, subject->record);
 	}
 }

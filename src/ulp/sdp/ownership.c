@@ -115,7 +115,7 @@ static int adopt_handles(struct sdp_socket *socket)
 	transfer_copy(sdp, &connection->source.advert, self, self);
 	transfer_copy(sdp, &connection->sink.advert, self, self);
 	const int qp = qp_handles_adopt(sdp->hca, &connection->qp_handles,
-	                                &sdp->pds[connection->node], &socket->qp, &socket->cq);
+	                                sdp_pd(sdp, connection->node), &socket->qp, &socket->cq);
 	const int id = cm_adopt(sdp->cm, connection->cm_connection, &socket->client, &socket->id);
 
 	if (!id && record->state == SDP_ACCEPTING && cm_is_established(socket->id))

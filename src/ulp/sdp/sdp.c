@@ -164,18 +164,23 @@ int sdp_open(struct process *process, struct hca *hca, struct cm *cm, struct cma
 	return 0;
 }
 
+struct pd *sdp_pd(struct sdp *sdp, uint32_t node)
+{
+	struct pd *pd = &sdp->pds[node];
+
+	if (pd->number != SDP_PD)
+		*pd = (struct pd){ .node = node, .number = SDP_PD };
+	return pd;
+}
+
 static bool prepare_tables(struct sdp *sdp)
 {
-	const uint32_t nodes = sdp->fabric->root->node_count;
-
 	sdp->sockets = sdp->sockets ?: calloc(POOL_CAPACITY, sizeof(*sdp->sockets));
-	sdp->pds = sdp->pds ?: calloc(nodes, sizeof(*sdp->pds));
+	sdp->pds = sdp->pds ?: calloc(sdp->fabric->root->node_room, sizeof(*sdp->pds));
 	if (!sdp->sockets || !sdp->pds)
 		return false;
-	for (uint32_t node = 0; node < nodes; node++)
-		sdp->pds[node] = (struct pd){ .node = node, .number = SDP_PD };
 	sdp->own_memory =
-		kernel_region_open(sdp->hca, sdp->pds, NULL, UINT64_MAX, IBV_ACCESS_LOCAL_WRITE);
+		kernel_region_open(sdp->hca, sdp_pd(sdp, 0), NULL, UINT64_MAX, IBV_ACCESS_LOCAL_WRITE);
 	return sdp->own_memory;
 }
 

@@ -27,7 +27,7 @@ static int make_qp(struct sdp_socket *socket, uint32_t port)
 {
 	struct sdp *sdp = socket->sdp;
 	struct connection *connection = connection_of(socket);
-	struct pd *pd = &sdp->pds[sdp->fabric->ports[port].node];
+	struct pd *pd = sdp_pd(sdp, sdp->fabric->ports[port].node);
 	uint32_t entries = BUFFERS + SENDS;
 	int result = cq_create(sdp->hca, pd->node, &entries, NULL, NULL, &socket->cq);
 

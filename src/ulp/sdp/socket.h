@@ -338,6 +338,7 @@ static inline bool reaches_threshold(const struct sdp_socket *socket, size_t len
 struct sdp_socket *socket_create(struct sdp *sdp, const struct sdp_options *options,
                                  enum sdp_state state);
 /* Makes the view if there is none. NULL without memory. */
+struct pd *sdp_pd(struct sdp *sdp, uint32_t node);
 struct sdp_socket *socket_view(struct sdp *sdp, struct socket_record *record);
 /* Frees the view unless it is owned or attached. */
 void socket_forget(struct sdp_socket *socket);
