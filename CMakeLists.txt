@@ -151,8 +151,10 @@ include(cmake/bugs.cmake)
 include(cmake/soak.cmake)
 
 add_library(quick_clock MODULE tests/shims/quick_clock.c)
-set_target_properties(quick_clock PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY programs
-                                             INTERPROCEDURAL_OPTIMIZATION OFF)
+add_library(extension MODULE tests/shims/extension.c)
+target_link_libraries(extension ibverbs rdmacm)
+set_target_properties(quick_clock extension PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY programs
+                                                       INTERPROCEDURAL_OPTIMIZATION OFF)
 
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_FOUND)

@@ -5,6 +5,7 @@
 
 #include <aio.h>
 #include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -67,7 +68,7 @@ char *__realpath_chk(const char *path, char *resolved, size_t real_room);
 	X(execve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(fexecve) X(system) X(popen)          \
 	X(sigaction) X(signal) X(__sysv_signal) X(unshare) X(setns) X(_Fork) X(clone)              \
 	X(posix_spawn_file_actions_adddup2) X(syscall) X(chroot)                                   \
-	X(uname) X(gethostname) X(__gethostname_chk)                                               \
+	X(uname) X(gethostname) X(__gethostname_chk) X(dlclose)                                    \
 	X(setuid) X(seteuid) X(setreuid) X(setresuid)                                              \
 	X(getaddrinfo) X(gethostbyname) X(gethostbyname2) X(gethostbyname_r) X(gethostbyname2_r)   \
 	X(bind) X(connect) X(listen) X(accept) X(accept4) X(shutdown) X(getsockname)               \

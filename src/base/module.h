@@ -14,6 +14,11 @@ struct module {
 	const char *name; /* the loader's, which may be relative, and is empty for the program */
 };
 
+static inline bool module_contains(const struct module *module, uintptr_t address)
+{
+	return address >= module->start && address < module->end;
+}
+
 /* False if no module has that address, as after dlclose. */
 bool module_find(uintptr_t address, struct module *module);
 void module_path(const struct module *module, char path[MODULE_PATH_SIZE]);

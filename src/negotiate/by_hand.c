@@ -1,9 +1,9 @@
 #include "negotiate/by_hand.h"
 
+#include "base/verbs_library.h"
 #include "negotiate/id.h"
 #include "negotiate/libc.h"
 #include "negotiate/options.h"
-#include "negotiate/verbs.h"
 #include "wire/mtu.h"
 
 #include <rdma/ib_user_ioctl_cmds.h>
@@ -40,16 +40,16 @@ static void cap(struct ib_uverbs_modify_qp *modify)
 
 int by_hand_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	const struct verbs *verbs = verbs_find();
+	typeof(&ibv_modify_qp) modify = verbs_library_function(qp->context, "ibv_modify_qp");
 	struct ibv_qp_attr lowered;
 
-	if (!verbs)
+	if (!modify)
 		return ENOSYS;
 	if (!(mask & IBV_QP_PATH_MTU) || !mtu_from_code(attr->path_mtu))
-		return verbs->ibv_modify_qp(qp, attr, mask);
+		return modify(qp, attr, mask);
 	lowered = *attr;
 	lowered.path_mtu = capped((uint8_t)attr->path_mtu, attr->dest_qp_num, attr->rq_psn);
-	return verbs->ibv_modify_qp(qp, &lowered, mask);
+	return modify(qp, &lowered, mask);
 }
 
 static bool is_modify_qp(uint64_t command)

@@ -183,7 +183,7 @@ class Installed(FabricTest):
     def test_the_package_has_the_version_and_names_what_is_loaded(self) -> None:
         self.use(self.usr)
         self.assertEqual(self.fabric.softband("version").stdout, f"softband {self.field('Version')}")
-        for package in ("ibverbs-providers", "libdeflate0", "libc6"):
+        for package in ("libdeflate0", "libc6"):
             self.assertIn(package, self.field("Depends"))
 
     def test_lintian_is_content(self) -> None:

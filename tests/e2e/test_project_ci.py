@@ -121,17 +121,6 @@ class OutOfReach(FabricTest):
         require("valgrind")
         self.assertEqual(self.warnings("valgrind", "--tool=none", "true"), [])
 
-    def test_a_static_libibverbs_is_explained(self) -> None:
-        require("gcc")
-        source = """
-            #include <infiniband/verbs.h>
-            int main(void) { return ibv_open_device(*ibv_get_device_list(NULL)) ? 0 : 3; }"""
-        libraries = "-l:librxe-rdmav34.a -l:libibverbs.a -l:libnl-route-3.so.200 -l:libnl-3.so.200"
-        self.fabric.write("open.c", source)
-        self.fabric.execute("gcc", "-DRDMA_STATIC_PROVIDERS=rxe", "open.c", *libraries.split())
-        self.fabric.run_on("n1", "./a.out", status=3)
-        self.assertIn("with the shared libibverbs", self.fabric.why_text())
-
     def test_a_set_user_id_program(self) -> None:
         require("su", "ibv_devices")
         if "NoNewPrivs:\t1" in self.fabric.execute("cat", "/proc/self/status").stdout:

@@ -1,19 +1,16 @@
 """rdma-core's own suite, from Debian's python3-pyverbs, and the newest release of the libraries."""
 
-import atexit
 import functools
 import gzip
 import json
 import re
-import shutil
-import subprocess
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 import test_stock_programs as stock
+from conda import conda_prefix
 from harness import Fabric, FabricTest, Process, lacking
 from network import Network
 
@@ -77,24 +74,11 @@ class DebiansSuite(FabricTest):
             self.run_suite(network.machines[0].start_on, 130)
 
 
-@functools.cache
-def newest_release() -> Path:
-    micromamba = shutil.which("micromamba") or lacking("micromamba, to fetch the newest rdma-core")
-    folder = Path(tempfile.mkdtemp(prefix="softband-rdma-core-"))
-    atexit.register(shutil.rmtree, folder)
-    folder.chmod(0o755)
-    command = ["create", "-qy", "-p", str(folder / "env"), "-c", "conda-forge", "rdma-core"]
-    run = subprocess.run([micromamba, *command], capture_output=True, text=True, check=False)
-    if run.returncode:
-        lacking(f"conda-forge's rdma-core: {run.stderr}")
-    return folder / "env"
-
-
 class NewestRelease(stock.StockTest):
     """Its own programs, and perftest and ours on its libraries. Debian's pyverbs cannot use them."""
 
     def setUp(self) -> None:
-        prefix = newest_release()
+        prefix = conda_prefix("rdma-core")
         self.fabric.env["PATH"] = f"{prefix}/bin:{self.fabric.env['PATH']}"
         self.fabric.env["LD_LIBRARY_PATH"] = f"{prefix}/lib"
 
@@ -115,6 +99,6 @@ class NewestRelease(stock.StockTest):
     def test_our_own_programs(self) -> None:
         self.fabric.up()
         run = self.fabric.run_on("n1", "extended_verbs", env={"LD_DEBUG": "libs"})
-        self.assertRegex(run.stderr, f"calling init: {newest_release()}/.*librxe")
+        self.assertRegex(run.stderr, f"calling init: {conda_prefix('rdma-core')}/.*libibverbs")
         self.fabric.run_pair("extended_verbs", "shared-xrc", hosts=("n1", "n1"))
         self.fabric.run_pair("busy_program", "threads")

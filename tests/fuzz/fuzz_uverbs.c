@@ -3,7 +3,6 @@
  * `softband negotiate` reads too. The first byte picks one, and its top bit an Ethernet fabric.
  */
 #include "attach/paths/redirect.h"
-#include "attach/verbs/uverbs.h"
 #include "cm/cma/cma.h"
 #include "devices/app.h"
 #include "devices/machine.h"
@@ -22,7 +21,6 @@ enum {
 	ON_ETHERNET = 0x80,
 	COMMAND_MAX = 511,
 	ATTRIBUTES_MAX = 7,
-	TAKEN_OVER = 2, /* in the byte that picks the adapter */
 };
 
 enum part {
@@ -73,7 +71,7 @@ static void write_command(int fd, struct input piece)
 	free(response);
 }
 
-/* An attribute longer than its `data` is elsewhere, like an output, and `data` points to it. */
+/* An attribute longer than its `data` is elsewhere, and `data` points to it. */
 static void control(int fd, struct input piece, struct input pointed_to)
 {
 	struct ib_uverbs_ioctl_hdr header;
@@ -86,21 +84,17 @@ static void control(int fd, struct input piece, struct input pointed_to)
 
 	memcpy(request, &header, sizeof(header));
 	input_fill(&piece, request->attrs, size);
-	const bool has_outputs = header.object_id == UVERBS_OBJECT_DEVICE &&
-	                         header.method_id == UVERBS_METHOD_GET_CONTEXT;
-
 	for (size_t i = 0; i < header.num_attrs; i++) {
 		struct ib_uverbs_attr *attribute = &request->attrs[i];
 
 		attribute->len %= COMMAND_MAX + 1;
-		if ((attribute->len <= sizeof(attribute->data) && !has_outputs) || !attribute->data)
+		if (attribute->len <= sizeof(attribute->data) || !attribute->data)
 			continue;
 		attribute->data = (uintptr_t)(buffers[i] = app_buffer(attribute->len));
 		input_fill(&pointed_to, buffers[i], attribute->len);
 	}
 	by_hand_ioctl(request);
-	if (app_ioctl(fd, RDMA_VERBS_IOCTL, request) == 0 && !has_outputs)
-		app_close((int)request->attrs[0].data_s64);
+	assert_int_equal(app_ioctl(fd, RDMA_VERBS_IOCTL, request), -ENOTTY);
 	for (size_t i = 0; i < ATTRIBUTES_MAX; i++)
 		free(buffers[i]);
 	free(request);
@@ -108,14 +102,9 @@ static void control(int fd, struct input piece, struct input pointed_to)
 
 static void use_device(struct input input)
 {
-	static struct verbs_context verbs;
-	const uint8_t choice = input_u8(&input);
-	const int fd = app_open(choice % 2 ? "uverbs1" : "uverbs0");
-	struct context *context = context_get(fd);
+	const int fd = app_open(input_u8(&input) % 2 ? "uverbs1" : "uverbs0");
 
-	assert_non_null(context);
-	context->verbs = choice & TAKEN_OVER ? &verbs.context : NULL;
-	context_put(context);
+	assert_true(fd >= 0);
 	negotiator_prefer(0);
 	while (input.left) {
 		const enum step step = input_u8(&input) % STEPS;
@@ -240,10 +229,7 @@ static void seed_commands(uint8_t lead)
 	const struct command modify = { .modify_qp = { .attr_mask = IBV_QP_PATH_MTU,
 		                                       .path_mtu = IBV_MTU_4096 } };
 
-	seed_bytes(&seed, (uint8_t[]){ lead, TAKEN_OVER }, 2);
-	put_control(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, 2, &modify.modify_qp);
-	put_control(UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC, 1,
-	            &modify.modify_qp);
+	seed_bytes(&seed, (uint8_t[]){ lead, 0 }, 2);
 	put_write(IB_USER_VERBS_CMD_QUERY_PORT, sizeof(asking.query_port), asking);
 	put_write(IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, sizeof(asking.response), asking);
 	seed_offer(&seed);

@@ -15,7 +15,7 @@
 #define PORT "sys/" DEVICE "/ports/%u"
 
 enum {
-	RXE_ABI_VERSION = 2,
+	DRIVER_ABI_VERSION = 2,
 	BYTES_PER_DATA_COUNT = 4,
 };
 
@@ -206,7 +206,7 @@ static void write_verbs_device(struct tree *tree, const struct adapter *adapter)
 	tree_enter(tree, "sys/" SYSFS_ADAPTER "/infiniband_verbs/%s", adapter->index, name);
 	tree_link(tree, "device", "../../../hca%u", adapter->index);
 	tree_text(tree, "ibdev", "%s", adapter->node->device);
-	tree_text(tree, "abi_version", "%d", RXE_ABI_VERSION);
+	tree_text(tree, "abi_version", "%d", DRIVER_ABI_VERSION);
 	write_device_number(tree, DEVICE_UVERBS(adapter->index));
 	tree_enter(tree, "sys/class/infiniband_verbs");
 	tree_link(tree, name, "../../" SYSFS_ADAPTER "/infiniband_verbs/%s", adapter->index, name);
@@ -229,7 +229,7 @@ static void write_adapter(struct tree *tree, const struct adapter *adapter)
 	const struct adapter_model *model = adapter_of(adapter->fabric, adapter->node_index);
 
 	tree_enter(tree, "sys/" SYSFS_ADAPTER, adapter->index);
-	tree_text(tree, "modalias", "rdma_device:Nrxe"); /* chooses the provider */
+	tree_text(tree, "modalias", "platform:softband"); /* no other provider may claim it */
 	tree_text(tree, "vendor", "0x%04x", model->pci_vendor);
 	tree_text(tree, "device", "0x%04x", model->vendor_part_id);
 	write_locality(tree);

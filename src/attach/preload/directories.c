@@ -5,6 +5,7 @@
 #include "attach/attach.h"
 #include "attach/paths/redirect.h"
 #include "attach/real.h"
+#include "attach/verbs/provider.h"
 #include "base/list.h"
 #include "base/sys.h"
 
@@ -91,8 +92,12 @@ static struct listing *listing_of(const DIR *stream)
 EXPORT DIR *opendir(const char *path)
 {
 	path = PLAIN(AT_FDCWD, path);
-	if (path_is_ours(path))
+	if (path_is_ours(path)) {
+		/* libibverbs looks there before it chooses each device's provider. */
+		if (strcmp(strrchr(path, '/'), "/infiniband_verbs") == 0)
+			provider_register(__builtin_return_address(0));
 		return real()->opendir(REDIRECT(path));
+	}
 	DIR *stream = real()->opendir(path);
 
 	return track(stream, stream ? shared_path(AT_FDCWD, path) : NULL);

@@ -6,10 +6,10 @@
 #include "attach/verbs/verbs.h"
 #include "base/interpose.h"
 #include "base/sys.h"
+#include "base/verbs_library.h"
 #include "check/check.h"
 #include "verbs/memlock.h"
 
-#include <dlfcn.h>
 #include <rdma/ib_user_verbs.h>
 #include <stdlib.h>
 
@@ -112,29 +112,13 @@ int verbs_open_channel(void)
 	return result;
 }
 
-typedef int destroy_channel_t(struct ibv_comp_channel *channel);
-
-/* RTLD_NEXT misses a libibverbs that was loaded with RTLD_LOCAL, but a context points into it. */
-static destroy_channel_t *find_destroy_channel(const struct ibv_context *context)
-{
-	static const char name[] = "ibv_destroy_comp_channel";
-	void *found = dlsym(RTLD_NEXT, name), *library;
-	Dl_info place;
-
-	if (!found && dladdr((void *)context->ops._compat_query_port, &place) &&
-	    (library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD))) {
-		found = dlsym(library, name);
-		dlclose(library);
-	}
-	return (destroy_channel_t *)found;
-}
-
 /* libibverbs refuses this without asking a provider, so only here can `why` learn of it. */
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
 	if (lifetime_channel_has_gone(channel, "destroy_comp_channel"))
 		return verb_result(-EINVAL);
-	destroy_channel_t *destroy = find_destroy_channel(channel->context);
+	typeof(&ibv_destroy_comp_channel) destroy =
+		verbs_library_function(channel->context, "ibv_destroy_comp_channel");
 
 	lifetime_channel_closes(channel);
 	const int result = destroy ? destroy(channel) : ENOSYS;
@@ -271,22 +255,12 @@ static struct ibv_cq *create_cq(struct ibv_context *context, int entries,
 	return cq ? &cq->verbs : NULL;
 }
 
-/* The program calls this directly, so it does libibverbs' part too. */
 struct ibv_cq_ex *verbs_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
 	struct user_cq *cq = object_create(&cq_kind, context, attr);
 
 	if (!cq)
 		return NULL;
-	cq->verbs.channel = attr->channel;
-	cq->verbs.cq_context = attr->cq_context;
-	pthread_mutex_init(&cq->verbs.mutex, NULL);
-	pthread_cond_init(&cq->verbs.cond, NULL);
-	if (attr->channel) {
-		pthread_mutex_lock(&attr->channel->context->mutex);
-		attr->channel->refcnt++;
-		pthread_mutex_unlock(&attr->channel->context->mutex);
-	}
 	cq_offer_polling(&cq->extended);
 	return &cq->extended;
 }

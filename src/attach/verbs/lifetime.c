@@ -1,10 +1,10 @@
 #include "attach/verbs/lifetime.h"
 
 #include "attach/attach.h"
+#include "attach/verbs/provider.h"
 #include "attach/verbs/uverbs.h"
 #include "attach/verbs/verbs.h"
 #include "base/memcheck.h"
-#include "base/module.h"
 #include "base/sys.h"
 #include "check/check.h"
 
@@ -174,21 +174,20 @@ static int use_closed_context(struct ibv_context *context)
 	return verb_result(-EBADF);
 }
 
-/* libibverbs frees its private table first. The copy leads nowhere into the provider. */
-static void *copy_operations(struct ibv_context *verbs, const void *provider)
+/* libibverbs frees its private table first. The copy does not close the context again. */
+static void *copy_operations(struct ibv_context *verbs)
 {
 	void *table = container_of(verbs, struct verbs_context, context)->priv;
 	const size_t size = malloc_usable_size(table);
 	uintptr_t *copy = malloc(size);
-	struct module module = { 0 };
 
 	if (!copy)
 		return NULL;
 	memcpy(copy, table, size);
-	module_find((uintptr_t)provider, &module);
 	memcheck_ignore_errors(true);
 	for (size_t i = 0; i < size / sizeof(*copy); i++)
-		if (copy[i] >= module.start && copy[i] < module.end)
+		if (copy[i] == (uintptr_t)provider_query_port ||
+		    copy[i] == (uintptr_t)provider_free_context)
 			copy[i] = (uintptr_t)use_closed_context;
 	memcheck_ignore_errors(false);
 	return copy;
@@ -199,7 +198,7 @@ void lifetime_context_opened(struct context *context)
 	if (!(context->checker = current_checker()))
 		return;
 	context->created = call_stack_here();
-	context->operations = copy_operations(context->verbs, context->provider);
+	context->operations = copy_operations(context->verbs);
 	attach_lock();
 	list_append(&contexts, &context->link);
 	attach_unlock();

@@ -105,6 +105,12 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, ui
 	return create_mr((struct mr_request){ pd, address, length, iova, (unsigned)access, NULL });
 }
 
+static struct ibv_mr *reg_mr_without_iova(struct ibv_pd *pd, void *address, size_t length,
+                                          int access)
+{
+	return reg_mr(pd, address, length, (uintptr_t)address, access);
+}
+
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *verbs, uint64_t offset,
                                 size_t length, unsigned access)
 {
@@ -198,11 +204,11 @@ static int destroy_ah(struct ibv_ah *verbs)
 	return object_destroy(&container_of(verbs, struct user_ah, ah.verbs)->object);
 }
 
-void verbs_offer_memory(struct verbs_context *context)
+void verbs_offer_memory(struct verbs_context *context, bool with_iova)
 {
 	struct ibv_context_ops *ops = &context->context.ops;
 
-	SET_MIRROR(ops, reg_mr, reg_mr);
+	SET_MIRROR(ops, reg_mr, with_iova ? (void *)reg_mr : (void *)reg_mr_without_iova);
 	SET_MIRROR(ops, rereg_mr, rereg_mr);
 	SET_MIRROR(ops, dereg_mr, dereg_mr);
 	context->reg_dm_mr = reg_dm_mr;

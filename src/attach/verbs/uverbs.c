@@ -8,16 +8,9 @@
 #include "sm/manager.h"
 #include "verbs/driver.h"
 
-#include <rdma/ib_user_ioctl_cmds.h>
-#include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdlib.h>
-
-FAILURE(STATIC_VERBS, "static_verbs",
-        "{host}: {program} could not open a device, because softband cannot get between its "
-        "libibverbs and the provider. Link it with the shared libibverbs, and load that without "
-        "RTLD_DEEPBIND.");
 
 /* The commands that we take all start with the address for their answer. */
 struct command {
@@ -125,68 +118,10 @@ static ssize_t write_command(struct file *file, int fd UNUSED, const void *bytes
 	return (ssize_t)size;
 }
 
-static void answer(struct ib_uverbs_attr *attribute, const void *value, size_t size)
+/* ENOTTY sends libibverbs to write() and sysfs. */
+static int control(struct file *file UNUSED, int fd, unsigned long code, void *argument)
 {
-	if (attribute->len != size || !attribute->data)
-		return;
-	memcpy((void *)(uintptr_t)attribute->data, value, size);
-	attribute->flags |= UVERBS_ATTR_F_VALID_OUTPUT;
-}
-
-/* Unless it is told of that support, libibverbs drops IBV_ACCESS_RELAXED_ORDERING. */
-static int get_context(struct ib_uverbs_ioctl_hdr *request)
-{
-	const uint32_t vectors = COMPLETION_VECTORS;
-	const uint64_t support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
-
-	for (uint16_t i = 0; i < request->num_attrs; i++)
-		if (request->attrs[i].attr_id == UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS)
-			answer(&request->attrs[i], &vectors, sizeof(vectors));
-		else if (request->attrs[i].attr_id == UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT)
-			answer(&request->attrs[i], &support, sizeof(support));
-	return 0;
-}
-
-/* libibverbs asks for it when its own set-up is complete. */
-static int open_async_queue(struct context *context, struct ib_uverbs_ioctl_hdr *request)
-{
-	/* Rather no context at all than one that the rxe provider would drive. */
-	if (!context->verbs) {
-		const struct view *view = attach_view();
-
-		if (view)
-			journal_add(&view->fabric, view->host, STATIC_VERBS,
-			            program_invocation_short_name);
-		return -EOPNOTSUPP;
-	}
-	if (context->async || request->num_attrs != 1)
-		return -EINVAL;
-	const int fd = async_open(context->node, &context->async);
-
-	if (fd < 0)
-		return fd;
-	request->attrs[0].data_s64 = fd;
-	takeover_finish(context->verbs);
-	lifetime_context_opened(context);
-	return 0;
-}
-
-/* ENOTTY sends libibverbs to write() and sysfs for everything else. */
-static int control(struct file *file, int fd, unsigned long code, void *argument)
-{
-	struct ib_uverbs_ioctl_hdr *request = argument;
-
-	if (code != RDMA_VERBS_IOCTL)
-		return (int)sys(ioctl, fd, code, argument);
-	if (!request)
-		return -EFAULT;
-	if (request->object_id == UVERBS_OBJECT_DEVICE &&
-	    request->method_id == UVERBS_METHOD_GET_CONTEXT)
-		return get_context(request);
-	if (request->object_id != UVERBS_OBJECT_ASYNC_EVENT ||
-	    request->method_id != UVERBS_METHOD_ASYNC_EVENT_ALLOC)
-		return -ENOTTY;
-	return open_async_queue(container_of(file, struct context, file), request);
+	return code == RDMA_VERBS_IOCTL ? -ENOTTY : (int)sys(ioctl, fd, code, argument);
 }
 
 static void release(struct file *file)

@@ -1,5 +1,5 @@
 /*
- * /dev/infiniband/uverbsN. libibverbs' rxe provider opens a context on it; from then on nearly
+ * /dev/infiniband/uverbsN. Our provider opens a context on it; from then on nearly
  * every verb is a direct call to this directory, and only a few commands come through the device.
  */
 #pragma once
@@ -11,10 +11,9 @@ struct call_stack;
 struct context {
 	struct file file;
 	uint32_t node;
-	struct ibv_context *verbs; /* once taken over */
+	struct ibv_context *verbs; /* once the provider has opened it */
 	struct async_queue *async;
-	struct list objects;  /* oldest first, under attach_lock */
-	const void *provider; /* some address in its library */
+	struct list objects; /* oldest first, under attach_lock */
 	/* On a checked fabric; see lifetime.h. */
 	struct checker *checker;
 	const struct call_stack *created;
@@ -27,7 +26,7 @@ int uverbs_open(unsigned index, int flags);
 
 /* NULL if `fd` is no uverbs device. Pair with context_put. */
 struct context *context_get(int fd);
-/* As context_get, for one that we have taken over. NULL if its descriptor has been closed. */
+/* As context_get, for one that our provider has opened. NULL if its descriptor has been closed. */
 struct context *context_of(const struct ibv_context *verbs);
 
 static inline void context_put(struct context *context)

@@ -115,7 +115,7 @@ static inline struct user_srq *user_srq(struct ibv_srq *verbs)
 
 /* Each file names its verbs in the public structure. */
 void verbs_offer_domains(struct verbs_context *context);
-void verbs_offer_memory(struct verbs_context *context);
+void verbs_offer_memory(struct verbs_context *context, bool with_iova);
 void verbs_offer_windows(struct verbs_context *context);
 void verbs_offer_device_memory(struct verbs_context *context);
 void verbs_offer_cq(struct verbs_context *context);
@@ -133,6 +133,3 @@ int batch_attach(struct user_qp *qp);
 
 /* Returns a completion channel's descriptor or a negative errno. */
 int verbs_open_channel(void);
-
-/* Replaces the entries that libibverbs sets after the provider has had its turn. */
-void takeover_finish(struct ibv_context *verbs);

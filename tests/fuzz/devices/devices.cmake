@@ -2,7 +2,7 @@
 if(NOT TARGET fuzz_devices)
   sources_of(sources tests/fuzz/devices)
   sources_of(negotiate src/negotiate)
-  list(FILTER negotiate EXCLUDE REGEX "/(libc|options|port|verbs).c$")
+  list(FILTER negotiate EXCLUDE REGEX "/(libc|options|port).c$")
   add_library(fuzz_devices OBJECT ${sources} ${negotiate})
   target_link_libraries(fuzz_devices PUBLIC fuzz_support fuzz_support_preload)
   target_link_options(fuzz_devices PUBLIC -Wl,--wrap=syscall)

@@ -5,7 +5,6 @@
 #include "negotiate/libc.h"
 #include "negotiate/options.h"
 #include "negotiate/port.h"
-#include "negotiate/verbs.h"
 
 #include <stdio.h>
 
@@ -42,11 +41,6 @@ void ports_forget(void)
 uint8_t port_mtu(const struct rdma_ucm_query_addr_resp *ends)
 {
 	return ends->port_num == 1 ? IBV_MTU_4096 : IBV_MTU_2048;
-}
-
-const struct verbs *verbs_find(void)
-{
-	return NULL;
 }
 
 static int open_rdma_cm(const char *path, int flags UNUSED, ...)
