@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(softband VERSION 0.1.0 LANGUAGES C)
 
+option(SOFTBAND_UNIT "Build the unit tests in place of the product" OFF)
 option(SOFTBAND_SANITIZE "Build the unit tests, under ASan and UBSan" OFF)
 option(SOFTBAND_FUZZ "Build the fuzz targets too, which needs clang" OFF)
 option(SOFTBAND_TSAN "Build the product under ThreadSanitizer" OFF)
@@ -14,6 +15,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE SOFTBAND_VERSION="${PROJECT_VERSION}")
 add_compile_options(-g -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
                     -Wundef -Wvla -Wpointer-arith -Wwrite-strings)
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  add_compile_options(-Wno-missing-field-initializers) # it also minds those inside designated ones
+endif()
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_compile_options(-fsigned-char) # as where most of the tests run
+endif()
 # The preload is always loaded at start-up, so its thread-local variables need no lookup call.
 add_compile_options(-ftls-model=initial-exec)
 if(SOFTBAND_WERROR)
@@ -23,12 +30,12 @@ endif()
 if(SOFTBAND_FUZZ)
   set(SOFTBAND_SANITIZE ON)
   # The depth of the stack varies from run to run.
-  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
-                      -Wno-missing-field-initializers)
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth)
   # Clang 14's ASan fails at random where the kernel scatters a program widely.
   add_link_options(-no-pie)
 endif()
 if(SOFTBAND_SANITIZE)
+  set(SOFTBAND_UNIT ON)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 elseif(SOFTBAND_TSAN)
@@ -72,7 +79,7 @@ add_custom_target(generate COMMAND ${generate} BYPRODUCTS ${generated}/build_id.
 add_dependencies(core generate)
 target_include_directories(core PUBLIC ${generated})
 
-if(SOFTBAND_SANITIZE)
+if(SOFTBAND_UNIT)
   enable_testing()
   sources_of(sources tests/unit/support)
   add_library(test_support STATIC ${sources})

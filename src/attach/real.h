@@ -52,6 +52,11 @@ PRINTF(3, 0) int __vdprintf_chk(int fd, int level, const char *format, va_list a
 _Noreturn void __chk_fail(void);
 char *__realpath_chk(const char *path, char *resolved, size_t real_room);
 
+#if !__GLIBC_PREREQ(2, 35)
+int epoll_pwait2(int fd, struct epoll_event *events, int room, const struct timespec *timeout,
+                 const sigset_t *mask);
+#endif
+
 /* clang-format off */
 #define REAL_FUNCTIONS(X)                                                                          \
 	X(read) X(__read_chk) X(write) X(ioctl) X(fcntl) X(close) X(close_range) X(fclose)         \

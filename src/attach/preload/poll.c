@@ -4,6 +4,7 @@
 #include "attach/preload/file_call.h"
 #include "attach/sockets/epoll.h"
 #include "attach/sockets/stream.h"
+#include "base/sys.h"
 
 #include <string.h>
 #include <sys/time.h>
@@ -327,6 +328,16 @@ EXPORT int epoll_wait(int fd, struct epoll_event *events, int room, int timeout)
 	return epoll_pwait(fd, events, room, timeout, NULL);
 }
 
+/* glibc has it from 2.35. A program may yet find ours, or make the call through syscall(). */
+static int real_epoll_pwait2(int fd, struct epoll_event *events, int room,
+                             const struct timespec *timeout, const sigset_t *mask)
+{
+	if (real()->epoll_pwait2)
+		return real()->epoll_pwait2(fd, events, room, timeout, mask);
+	return (int)libc_result(
+		sys_cancellable(epoll_pwait2, fd, events, room, timeout, mask, (long)_NSIG / 8));
+}
+
 EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int room,
                         const struct timespec *timeout, const sigset_t *mask)
 {
@@ -335,6 +346,6 @@ EXPORT int epoll_pwait2(int fd, struct epoll_event *events, int room,
 	return (int)OURS_OR_REAL(
 		is_valid(timeout) ? await_ours(fd, events, room, deadline, mask) : -EINVAL,
 		after_real(WHILE_POLLED(begin_epoll(fd, deadline),
-	                                real()->epoll_pwait2(fd, events, room, timeout, mask)),
+	                                real_epoll_pwait2(fd, events, room, timeout, mask)),
 	                   fd, events, room, deadline, mask));
 }

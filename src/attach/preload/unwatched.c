@@ -12,6 +12,15 @@ void *__memcpy_chk(void *to, const void *from, size_t size, size_t room);
 void *__memmove_chk(void *to, const void *from, size_t size, size_t room);
 void *__memset_chk(void *to, int byte, size_t size, size_t room);
 
+/* Unknown to the compiler, which would otherwise drop the check and call these again. */
+static size_t any_room(void)
+{
+	size_t room = SIZE_MAX;
+
+	__asm__("" : "+r"(room));
+	return room;
+}
+
 /* Hidden, so only this library gets them. */
 void *unwatched_memcpy(void *to, const void *from, size_t size) __asm__("memcpy");
 void *unwatched_memmove(void *to, const void *from, size_t size) __asm__("memmove");
@@ -19,17 +28,17 @@ void *unwatched_memset(void *to, int byte, size_t size) __asm__("memset");
 
 void *unwatched_memcpy(void *to, const void *from, size_t size)
 {
-	return __memcpy_chk(to, from, size, SIZE_MAX);
+	return __memcpy_chk(to, from, size, any_room());
 }
 
 void *unwatched_memmove(void *to, const void *from, size_t size)
 {
-	return __memmove_chk(to, from, size, SIZE_MAX);
+	return __memmove_chk(to, from, size, any_room());
 }
 
 void *unwatched_memset(void *to, int byte, size_t size)
 {
-	return __memset_chk(to, byte, size, SIZE_MAX);
+	return __memset_chk(to, byte, size, any_room());
 }
 
 #endif
