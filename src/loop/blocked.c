@@ -62,6 +62,7 @@ struct thread_record *blocked_begin(struct process *process, enum blocked_kind k
 
 	atomic_store_explicit(&thread->state, blocked_state_with(state, BLOCKED_NOWHERE),
 	                      memory_order_relaxed);
+	atomic_thread_fence(memory_order_release);
 	if (now - thread->timed_out_at > BLOCKED_RESUME_WITHIN ||
 	    strcmp(thread->blocked.call, blocked->call) != 0)
 		thread->since = now;

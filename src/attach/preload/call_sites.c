@@ -10,21 +10,12 @@ int call_sites_redirect(UNUSED const struct redirection *redirections, UNUSED si
 	return 0;
 }
 
-#elif defined(__x86_64__)
+#elif defined(__x86_64__) || defined(__aarch64__)
 
 #include <link.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <valgrind/valgrind.h>
-
-enum {
-	CALL = 0xe8,
-	JUMP = 0xe9,
-	BRANCH_SIZE = 5, /* the opcode, then the distance from the next instruction */
-};
-
-typedef int32_t __attribute__((aligned(1), may_alias)) distance_t;
-typedef uint64_t __attribute__((aligned(1), may_alias)) code_t;
 
 struct text {
 	uint8_t *start, *end;
@@ -47,6 +38,17 @@ static int find_text(struct dl_phdr_info *library, size_t size UNUSED, void *arg
 	}
 	return 0;
 }
+
+#ifdef __x86_64__
+
+enum {
+	CALL = 0xe8,
+	JUMP = 0xe9,
+	BRANCH_SIZE = 5, /* the opcode, then the distance from the next instruction */
+};
+
+typedef int32_t __attribute__((aligned(1), may_alias)) distance_t;
+typedef uint64_t __attribute__((aligned(1), may_alias)) code_t;
 
 /* In one store, since other threads may be running. */
 static bool write_branch(uint8_t *at, uint8_t opcode, const void *target)
@@ -77,6 +79,47 @@ static int redirect(struct text text, uint8_t opcode, const struct redirection *
 	}
 	return 0;
 }
+
+#else
+
+enum {
+	CALL = 0x25, /* the top six bits of BL and of B; the rest is a distance in instructions */
+	JUMP = 0x05,
+	DISTANCE_BITS = 26,
+};
+
+/* The architecture lets one branch replace another while other threads run it. */
+static bool write_branch(uint8_t *at, uint8_t opcode, const void *target)
+{
+	const intptr_t distance = ((intptr_t)target - (intptr_t)at) / (intptr_t)sizeof(uint32_t);
+	const intptr_t reach = 1 << (DISTANCE_BITS - 1);
+
+	if (distance < -reach || distance >= reach)
+		return false;
+	*(volatile uint32_t *)at =
+		(uint32_t)opcode << DISTANCE_BITS | (uint32_t)(distance & (2 * reach - 1));
+	__builtin___clear_cache((char *)at, (char *)at + sizeof(uint32_t));
+	return true;
+}
+
+static int redirect(struct text text, uint8_t opcode, const struct redirection *redirections,
+                    size_t count)
+{
+	for (uint32_t *at = (uint32_t *)text.start; at + 1 <= (uint32_t *)text.end; at++) {
+		if (*at >> DISTANCE_BITS != opcode)
+			continue;
+		const uint32_t *target =
+			at + ((int32_t)(*at << (32 - DISTANCE_BITS)) >> (32 - DISTANCE_BITS));
+
+		for (size_t i = 0; i < count; i++)
+			if (target == redirections[i].function && !redirections[i].at_entry &&
+			    !write_branch((uint8_t *)at, opcode, redirections[i].replacement))
+				return -ERANGE;
+	}
+	return 0;
+}
+
+#endif
 
 int call_sites_redirect(const struct redirection *redirections, size_t count)
 {

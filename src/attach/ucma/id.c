@@ -132,7 +132,7 @@ void ucma_id_show(const struct ucma_id *id)
 	if (!summary || !id->cma)
 		return;
 	atomic_store_explicit(&summary->valid, 0, memory_order_relaxed);
-	atomic_signal_fence(memory_order_seq_cst);
+	atomic_thread_fence(memory_order_release);
 	summary->number = id->handle;
 	summary->events_waiting = id->waiting;
 	summary->events_read = id->reported;

@@ -39,7 +39,7 @@ static bool add_chunk(struct queue *queue, const struct process *process, uint32
 		return false;
 	*chunk_at(process->fabric, block) =
 		(struct chunk){ .room = (uint16_t)(size - sizeof(struct chunk)) };
-	atomic_signal_fence(memory_order_seq_cst);
+	atomic_thread_fence(memory_order_release);
 	if (queue->last)
 		chunk_at(process->fabric, queue->last)->next = block;
 	else
@@ -57,7 +57,7 @@ static offset_t put(struct queue *queue, const struct process *process, uint64_t
 
 	last->position = (uint32_t)position - last->filled;
 	cursor_gather(from, last->bytes + last->filled, length);
-	atomic_signal_fence(memory_order_seq_cst);
+	atomic_thread_fence(memory_order_release);
 	last->filled += (uint16_t)length;
 	queue->size += length;
 	return queue->last + sizeof(*last) + last->filled - length;
