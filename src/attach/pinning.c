@@ -61,7 +61,10 @@ static bool find_mapping(uintptr_t address, struct mapping *mapping)
 int pinning_advice(uintptr_t start, size_t length, int advice)
 {
 	/* Linux never discards a pinned page on this advice. */
-	return advice == MADV_FREE && is_pinned(start, start + length) ? MADV_COLD : advice;
+	if (advice != MADV_FREE || !is_pinned(start, start + length))
+		return advice;
+	/* The first came with Linux 5.4. Neither changes a byte. */
+	return sys(madvise, 0L, 0L, MADV_COLD) == 0 ? MADV_COLD : MADV_WILLNEED;
 }
 
 static void read_advice(struct mapping_call *call, uintptr_t start, uintptr_t length)

@@ -3,6 +3,8 @@
 #include "base/util.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum {
 	KEPT_FROM = 200,
@@ -30,6 +32,18 @@ int sys_read_text(int directory, const char *name, char *text, size_t room)
 	sys_close(fd);
 	text[MAX(length, 0)] = '\0';
 	return (int)length;
+}
+
+int fd_table_size(void)
+{
+	static const char LABEL[] = "\nFDSize:";
+	char status[512];
+	const char *line =
+		sys_read_text(AT_FDCWD, "/proc/thread-self/status", status, sizeof(status)) > 0
+			? strstr(status, LABEL)
+			: NULL;
+
+	return line ? (int)strtol(line + strlen(LABEL), NULL, 10) : getdtablesize();
 }
 
 int fd_keep(int fd)

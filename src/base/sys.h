@@ -87,6 +87,8 @@ static inline void *sys_map_pages(uintptr_t fixed, size_t size)
 
 /* Reads a small file as a string, and returns its length. */
 int sys_read_text(int directory, const char *name, char *text, size_t room);
+/* No open descriptor is this high. It is far below the limit, which may be a billion. */
+int fd_table_size(void);
 
 /*
  * Descriptors that we keep inside someone else's process. `fd_keep` moves one up out of the

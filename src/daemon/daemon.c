@@ -23,8 +23,8 @@ static void keep_only(int report)
 	sys(openat, AT_FDCWD, "/dev/null", O_RDWR);
 	if (sys(close_range, STDERR_FILENO + 1, ~0U, 0) == 0)
 		return;
-	for (long fd = sysconf(_SC_OPEN_MAX) - 1; fd > STDERR_FILENO; fd--)
-		sys_close((int)fd);
+	for (int fd = fd_table_size() - 1; fd > STDERR_FILENO; fd--)
+		sys_close(fd);
 }
 
 static _Noreturn void become_daemon(const struct directory *directory, const char *command,

@@ -1,5 +1,6 @@
 #include "daemon/processes.h"
 
+#include "base/pidfd.h"
 #include "base/sys.h"
 #include "base/text.h"
 
@@ -15,7 +16,7 @@ int processes_next(DIR *proc, pid_t *pid)
 	for (const struct dirent *entry; proc && pidfd < 0 && (entry = readdir(proc));)
 		if (text_to_number(entry->d_name, INT32_MAX, &number) &&
 		    (*pid = (pid_t)number) != getpid())
-			pidfd = (int)sys(pidfd_open, *pid, 0);
+			pidfd = pidfd_of(*pid);
 	return MAX(pidfd, -1);
 }
 

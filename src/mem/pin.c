@@ -1,5 +1,6 @@
 #include "mem/pin.h"
 
+#include "base/maps.h"
 #include "base/sys.h"
 #include "mem/access.h"
 #include "mem/grace.h"
@@ -113,6 +114,27 @@ static bool copy(uintptr_t start, uintptr_t end, uintptr_t by)
 	return true;
 }
 
+/*
+ * A copy of a shared mapping would be cut off from the others, so it is mapped a second time. Linux
+ * moves one only from 5.13, and private pages from 5.7.
+ */
+static bool alias_or_copy(uintptr_t start, uintptr_t end, uintptr_t by)
+{
+	for (struct mapping mapping;
+	     start < end && mapping_find(AT_FDCWD, "/proc/thread-self/maps", start, &mapping) &&
+	     mapping.start <= start;
+	     start = mapping.end) {
+		const uintptr_t size = MIN(mapping.end, end) - start;
+		const bool aliased =
+			mapping.shared && sys(mremap, start, 0L, size,
+		                              MREMAP_MAYMOVE | MREMAP_FIXED, start + by) >= 0;
+
+		if (!aliased && !copy(start, start + size, by))
+			return false;
+	}
+	return start >= end || copy(start, end, by);
+}
+
 /* Takes up where the pages before `start` were left: once one is copied, the rest are. */
 static bool keep(struct page_change *change, uintptr_t start, uintptr_t end)
 {
@@ -123,7 +145,8 @@ static bool keep(struct page_change *change, uintptr_t start, uintptr_t end)
 			return true;
 		change->remapped_end = start;
 	}
-	return copy(start, end, change->aside_by);
+	return (change->fate == PAGES_DESTROYED ? copy : alias_or_copy)(start, end,
+	                                                                change->aside_by);
 }
 
 static long reserve(struct memory *memory, uintptr_t size)

@@ -60,11 +60,13 @@ def shared_file(name: str) -> Path:
 
 class FabricTest(unittest.TestCase):
     ordinary_user = True  # False: under root, programs stay root
+    system: list[str] = []  # for Fabric.system
     fabric: Fabric
 
     def run(self, result: Any = None) -> Any:
         """The fabric outlives setUp and tearDown, so subclasses need not call ours."""
         self.fabric = Fabric(self.ordinary_user)
+        self.fabric.system += self.system
         failures = [getattr(result, name, []) for name in ("failures", "errors")]
         counts = [len(entries) for entries in failures]
         try:

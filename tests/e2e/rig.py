@@ -192,6 +192,8 @@ class Fabric:
     def __init__(self, ordinary_user: bool = True) -> None:
         self.user = pwd.getpwnam("nobody") if ordinary_user and os.geteuid() == 0 else None
         self.processes: list[Process] = []
+        # Words before every command, such as linux_4_18.
+        self.system = os.environ.get("SOFTBAND_TEST_SYSTEM", "").split()
         self.folder = self._make_directory(None)  # the programs' working directory
         self.softband_dir = self._make_directory("/dev/shm")
         self._logs = Path(tempfile.mkdtemp(prefix="softband-logs-"))
@@ -234,7 +236,7 @@ class Fabric:
             identity = {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": []}
             options = {**identity, **options}
         log = self._logs / str(len(self.processes))
-        self.processes.append(Process([*launcher, *argv], log, **options))
+        self.processes.append(Process([*self.system, *launcher, *argv], log, **options))
         return self.processes[-1]
 
     def execute(

@@ -197,6 +197,9 @@ static void by_shmdt(void)
 /* Here the program still has the pages, and must see what arrives. */
 static void still_shared(void)
 {
+	const int page_out =
+		madvise(NULL, 0, MADV_PAGEOUT) ? MADV_NORMAL : MADV_PAGEOUT; /* Linux 5.4 */
+
 	for (int way = 0; way < 8; way++) {
 		uint8_t *block = map(NULL, SIZE, way % 2 ? MAP_SHARED | MAP_ANONYMOUS : PRIVATE);
 		const struct part part = enrol(block, SIZE);
@@ -208,7 +211,7 @@ static void still_shared(void)
 			               map(NULL, SIZE, PRIVATE));
 		else if (way < 6)
 			CHECK(!madvise(block, SIZE, way % 2 ? MADV_DONTNEED : MADV_FREE) &&
-			      !madvise(block, SIZE, way % 2 ? MADV_NORMAL : MADV_PAGEOUT));
+			      !madvise(block, SIZE, way % 2 ? MADV_NORMAL : page_out));
 		else
 			CHECK(mmap(block, SIZE, READ_WRITE, MAP_FIXED | MAP_SHARED, -1, 0) ==
 			      MAP_FAILED);

@@ -187,7 +187,7 @@ EXPORT void closefrom(int first)
 {
 	if (close_range((unsigned)MAX(first, 0), UINT_MAX, 0) == 0)
 		return;
-	for (int fd = first, end = getdtablesize(); fd < end; fd++)
+	for (int fd = first, end = fd_table_size(); fd < end; fd++)
 		close(fd);
 }
 

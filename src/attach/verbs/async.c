@@ -4,6 +4,7 @@
 #include "attach/real.h"
 #include "base/sys.h"
 #include "loop/blocked.h"
+#include "loop/control.h"
 
 #include <rdma/ib_user_verbs.h>
 #include <sys/eventfd.h>
@@ -19,7 +20,8 @@ struct async_queue {
 	/* Under attach_lock */
 	struct stack *_Atomic stack;
 	struct list events;
-	_Atomic bool ended; /* the device has gone: once the events are read, reading fails */
+	_Atomic unsigned readers; /* threads that may be reading the counter */
+	_Atomic bool ended;       /* the device has gone: once the events are read, reading fails */
 };
 
 struct event {
@@ -104,8 +106,13 @@ static ssize_t read_event(struct file *file, int fd, void *bytes, size_t room)
 		struct thread_record *thread = blocked_begin(
 			&queue->stack->process, BLOCKED_IN_CALL,
 			&(struct blocked){ "ibv_get_async_event", .sources = SOURCE_ASYNC_EVENT });
+
+		attach_lock();
+		queue->readers++;
+		attach_unlock();
 		const ssize_t size = real()->read(fd, &count, sizeof(count));
 
+		queue->readers--;
 		blocked_end(thread, false);
 		if (size < 0)
 			return -errno;
@@ -115,6 +122,17 @@ static ssize_t read_event(struct file *file, int fd, void *bytes, size_t room)
 	memcpy(bytes, &event->description, sizeof(event->description));
 	free(event);
 	return sizeof(struct ib_uverbs_async_event_desc);
+}
+
+/* Without blocking. Before Linux 5.8 that is sure only while nobody else reads. */
+static void count_down(const struct async_queue *queue)
+{
+	uint64_t count;
+	const struct iovec into = { .iov_base = &count, .iov_len = sizeof(count) };
+
+	if (sys(preadv2, queue->counter, &into, 1, -1L, 0L, RWF_NOWAIT) == -EOPNOTSUPP &&
+	    !queue->readers && control_await(queue->counter, POLLIN, 0) == 0)
+		sys(read, queue->counter, &count, sizeof(count));
 }
 
 static void release(struct file *file)
@@ -219,8 +237,6 @@ void async_source_init(struct async_source *source, struct async_queue *queue, c
 void async_source_purge(struct async_source *source)
 {
 	struct async_queue *queue = source->queue;
-	uint64_t count;
-	const struct iovec into = { .iov_base = &count, .iov_len = sizeof(count) };
 
 	attach_lock();
 	list_for_each(struct event, event, &queue->events, link) {
@@ -230,7 +246,7 @@ void async_source_purge(struct async_source *source)
 		free(event);
 		/* A reader may have got there first: it then finds no event, and reads again. */
 		if (!queue->stack->process.inherited)
-			sys(preadv2, queue->counter, &into, 1, -1L, 0L, RWF_NOWAIT);
+			count_down(queue);
 	}
 	attach_unlock();
 }

@@ -1,5 +1,6 @@
 #include "cli/check/descendants.h"
 
+#include "base/pidfd.h"
 #include "base/sys.h"
 #include "base/text.h"
 #include "cli/check/allocate.h"
@@ -168,12 +169,12 @@ const struct descendant *descendants_find(const struct descendants *descendants,
 /* Judged again once it is held, so that a PID which has been reused never gets the signal. */
 static void send_signal(const struct descendant *process, int signal)
 {
-	const int pidfd = (int)sys(pidfd_open, process->pid, 0);
+	const int pidfd = pidfd_of(process->pid);
 	const pid_t parent = processes_parent(process->pid);
 
 	if (parent == process->parent || parent == getpid()) {
-		sys(pidfd_send_signal, pidfd, signal, NULL, 0);
-		sys(pidfd_send_signal, pidfd, SIGCONT, NULL, 0);
+		pidfd_signal(pidfd, signal);
+		pidfd_signal(pidfd, SIGCONT);
 	}
 	sys_close(pidfd);
 }

@@ -1,5 +1,6 @@
 #include "cli/check/open_files.h"
 
+#include "base/pidfd.h"
 #include "base/sys.h"
 #include "cli/check/allocate.h"
 
@@ -75,10 +76,17 @@ static bool is_same(const struct open_file *file, const void *other)
 
 static int copy_descriptor(const struct open_file *file)
 {
-	const int pidfd = (int)sys(pidfd_open, file->pid, 0);
+	static bool has_warned;
+	const int pidfd = pidfd_of(file->pid);
 	const int copy = (int)sys(pidfd_getfd, pidfd, file->fd, 0);
 
 	sys_close(pidfd);
+	if (copy == -ENOSYS && !has_warned)
+		fputs("softband: without pidfd_getfd (Linux 5.6), a deadlock that involves a "
+		      "socket ends "
+		      "only by --timeout\n",
+		      stderr);
+	has_warned |= copy == -ENOSYS;
 	return copy;
 }
 

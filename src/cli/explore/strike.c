@@ -1,5 +1,6 @@
 #include "cli/explore/strike.h"
 
+#include "base/pidfd.h"
 #include "base/sys.h"
 #include "cli/check/descendants.h"
 #include "link/power.h"
@@ -7,15 +8,11 @@
 #include "sm/builtin.h"
 #include "verbs/verbs.h"
 
-#include <poll.h>
 #include <signal.h>
 
 /* Less than one of the usual transport timeouts, so that a connection can outlast it. */
 #define FLAP_TIME (30 * MSEC)
-
-enum {
-	DEATH_TIMEOUT_MSEC = 5000
-};
+#define DEATH_TIMEOUT (5 * SEC)
 
 FAILURE(PORT_TAKEN_DOWN, "explore", "A port of {host} was taken down by `softband explore`.");
 FAILURE(POWER_CUT, "explore", "{host} lost power by `softband explore`.");
@@ -23,7 +20,7 @@ FAILURE(POWER_CUT, "explore", "{host} lost power by `softband explore`.");
 /* A pidfd, or -1 unless the process is one of the job's. */
 static int open_member(const struct process_record *process)
 {
-	const int pidfd = (int)sys(pidfd_open, process->pid, 0);
+	const int pidfd = pidfd_of(process->pid);
 	struct descendants job = { 0 };
 	struct stat namespace;
 
@@ -40,10 +37,10 @@ static int open_member(const struct process_record *process)
 static bool kill_member(const struct process_record *process)
 {
 	const int pidfd = open_member(process);
-	const bool killed = sys(pidfd_send_signal, pidfd, SIGKILL, NULL, 0) == 0;
+	const bool killed = pidfd_signal(pidfd, SIGKILL) == 0;
 
 	if (killed)
-		poll(&(struct pollfd){ .fd = pidfd, .events = POLLIN }, 1, DEATH_TIMEOUT_MSEC);
+		pidfd_await_end(pidfd, clock_now() + DEATH_TIMEOUT);
 	sys_close(pidfd);
 	return killed;
 }
@@ -52,7 +49,7 @@ static bool stall(struct striker *striker, const struct process_record *peer)
 {
 	const int pidfd = open_member(peer);
 
-	if (fd_or_error(pidfd, sys(pidfd_send_signal, pidfd, SIGSTOP, NULL, 0)) < 0)
+	if (fd_or_error(pidfd, pidfd_signal(pidfd, SIGSTOP)) < 0)
 		return false;
 	striker->stalled = peer->pid;
 	striker->stalled_pidfd = pidfd;
@@ -137,7 +134,7 @@ void striker_undo(struct striker *striker)
 	if (!striker->undo_at)
 		return;
 	if (striker->stalled) {
-		sys(pidfd_send_signal, striker->stalled_pidfd, SIGCONT, NULL, 0);
+		pidfd_signal(striker->stalled_pidfd, SIGCONT);
 		sys_close(striker->stalled_pidfd);
 	} else if (port_enable(&striker->fabric, striker->port)) {
 		sm_sweep(&striker->fabric);

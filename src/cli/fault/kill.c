@@ -2,6 +2,7 @@
  * A host's programs are those that joined it, and whatever else `softband run` started there, which
  * its environment and placement show.
  */
+#include "base/pidfd.h"
 #include "base/sys.h"
 #include "cli/cli.h"
 #include "cli/fault/fault.h"
@@ -73,8 +74,7 @@ static bool kill_all(const struct victims *victims, DIR *processes)
 
 	rewinddir(processes);
 	for (int pidfd; (pidfd = processes_next(processes, &pid)) >= 0; sys_close(pidfd))
-		found |=
-			is_victim(victims, pid) && !sys(pidfd_send_signal, pidfd, SIGKILL, NULL, 0);
+		found |= is_victim(victims, pid) && !pidfd_signal(pidfd, SIGKILL);
 	return found;
 }
 

@@ -1,5 +1,6 @@
 #include "cli/run/job_processes.h"
 
+#include "base/pidfd.h"
 #include "base/sys.h"
 #include "daemon/processes.h"
 #include "loop/control.h"
@@ -23,7 +24,7 @@ static int signal_all(const char *variable, const char *job, int signal)
 		                  strcmp(value, job) == 0;
 
 		if (ours)
-			sys(pidfd_send_signal, pidfd, signal, NULL, 0);
+			pidfd_signal(pidfd, signal);
 		sys_close(ours ? last : pidfd);
 		last = ours ? pidfd : last;
 	}
@@ -44,7 +45,7 @@ static bool signal_until_gone(const char *variable, const char *job, int signal,
 	bool ended = true;
 
 	for (int pidfd; ended && (pidfd = signal_all(variable, job, signal)) >= 0;) {
-		ended = job_await_readable(pidfd, deadline) && clock_now() < deadline;
+		ended = pidfd_await_end(pidfd, deadline) && clock_now() < deadline;
 		sys_close(pidfd);
 	}
 	return ended;

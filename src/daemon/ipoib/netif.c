@@ -60,7 +60,8 @@ static void state_changed(struct ipoib_upper *upper, const struct ipoib_state *s
 		netif->mtu = state->mtu;
 		netlink_set_mtu(netif->host->netlink, netif->index, netif->mtu);
 	}
-	ioctl(netif->tun, TUNSETCARRIER, &carrier);
+	if (ioctl(netif->tun, TUNSETCARRIER, &carrier) < 0)
+		netlink_set_dormant(netif->host->netlink, netif->index, !carrier);
 	if (netif->up && (old.mtu != state->mtu || old.datagram_mtu != state->datagram_mtu))
 		netif_configure(netif);
 }

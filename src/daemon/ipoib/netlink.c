@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <linux/if.h>
 #include <linux/if_addr.h>
 #include <linux/ip.h>
 #include <linux/rtnetlink.h>
@@ -130,6 +131,17 @@ int netlink_set_mtu(struct mnl_socket *netlink, unsigned interface, uint32_t mtu
 	struct nlmsghdr *message = begin_link(&request, interface, 0);
 
 	mnl_attr_put_u32(message, IFLA_MTU, mtu);
+	return transact(netlink, message);
+}
+
+int netlink_set_dormant(struct mnl_socket *netlink, unsigned interface, bool dormant)
+{
+	struct request request;
+	struct nlmsghdr *message = begin_link(&request, interface, 0);
+
+	mnl_attr_put_u8(message, IFLA_LINKMODE,
+	                dormant ? IF_LINK_MODE_DORMANT : IF_LINK_MODE_DEFAULT);
+	mnl_attr_put_u8(message, IFLA_OPERSTATE, dormant ? IF_OPER_DORMANT : IF_OPER_UP);
 	return transact(netlink, message);
 }
 

@@ -16,6 +16,8 @@ int netlink_start_loopback(struct mnl_socket *netlink);
 int netlink_prepare(struct mnl_socket *netlink, unsigned interface);
 int netlink_set_up(struct mnl_socket *netlink, unsigned interface);
 int netlink_set_mtu(struct mnl_socket *netlink, unsigned interface, uint32_t mtu);
+/* Shows as NO-CARRIER, for a kernel that cannot take a tun's carrier away: before Linux 5.0. */
+int netlink_set_dormant(struct mnl_socket *netlink, unsigned interface, bool dormant);
 /* Adds no route to the prefix. */
 int netlink_add_address(struct mnl_socket *netlink, unsigned interface,
                         const struct ipoib_local *address);

@@ -164,6 +164,19 @@ static bool start(struct disk *disk, struct disk_op *op)
 	return false;
 }
 
+/* Plain reads, writes and fallocate came with Linux 5.6, as this feature did. */
+static bool open_ring(struct io_uring *ring)
+{
+	struct io_uring_params parameters = { 0 };
+
+	if (io_uring_queue_init_params(RING_ENTRIES, ring, &parameters))
+		return false;
+	if (parameters.features & IORING_FEAT_RW_CUR_POS)
+		return true;
+	io_uring_queue_exit(ring);
+	return false;
+}
+
 struct disk_queue *disk_queue_open(bool ring)
 {
 	struct disk_queue *queue = calloc(1, sizeof(*queue));
@@ -172,7 +185,7 @@ struct disk_queue *disk_queue_open(bool ring)
 		return NULL;
 	list_init(&queue->blocking);
 	list_init(&queue->ended);
-	queue->has_ring = ring && io_uring_queue_init(RING_ENTRIES, &queue->ring, 0) == 0;
+	queue->has_ring = ring && open_ring(&queue->ring);
 	return queue;
 }
 
