@@ -74,7 +74,7 @@ static struct json_object *describe(uint16_t partition)
 static void list_port(const struct fabric *fabric, uint32_t port, struct json_object **by_partition)
 {
 	for (size_t i = 0; i < PKEY_TABLE_SIZE; i++) {
-		const uint16_t pkey = fabric->ports[port].pkeys[i];
+		const uint16_t pkey = port_pkey_at(&fabric->ports[port], i);
 		struct json_object **entry = &by_partition[pkey_partition(pkey)];
 
 		if (!pkey_partition(pkey) || port_pkey_index(&fabric->ports[port], pkey) != i)

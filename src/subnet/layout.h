@@ -11,7 +11,8 @@
 
 enum {
 	NAME_SIZE = 64,
-	PKEY_TABLE_SIZE = 16,
+	PKEY_TABLE_SIZE = 128,
+	PKEYS_IN_PORT = 16,
 	PORT_LANES = 3, /* the code for VL0 to VL3 */
 	UNICAST_LID_MAX = 0xbfff,
 	NO_ROUTE = 0xff, /* in a forwarding table */
@@ -119,7 +120,8 @@ struct port {
 	_Atomic uint8_t state, physical;
 	_Atomic uint16_t lid, sm_lid, mtu;
 	_Atomic uint16_t sends_at_most; /* a NeighborMTU set below what the cable can do, or zero */
-	_Atomic uint16_t pkeys[PKEY_TABLE_SIZE];
+	_Atomic uint16_t pkeys[PKEYS_IN_PORT]; /* the table begins here: see subnet/pkeys.h */
+	_Atomic int64_t further_pkeys; /* bytes from this port to the rest of it, or zero */
 	_Atomic uint32_t reregistrations; /* times that a manager has asked clients to do so */
 	_Atomic bool is_builtin_sm_port;  /* the built-in manager answers here, while it rules */
 	_Atomic uint8_t traps, traps_unanswered; /* masks of enum port_trap */
@@ -176,6 +178,7 @@ struct fabric_root {
 	bool unmanaged;            /* it has no built-in manager */
 	_Atomic bool traps_raised; /* some port has one to send */
 	_Atomic uint32_t manager_activity;
+	_Atomic offset_t further_pkeys; /* of all ports */
 	_Atomic uint32_t partition_plans; /* how many have been adopted */
 	/* Moves when settings, ports or forwarding tables change. */
 	_Atomic uint32_t config_epoch;

@@ -11,6 +11,7 @@
 #include "transport/cq/cq.h"
 #include "transport/receive_queue.h"
 #include "transport/requester/post_times.h"
+#include "subnet/pkeys.h"
 
 struct window_binding {
 	handle_t window;
@@ -210,7 +211,7 @@ static inline uint32_t qp_index(const struct qp_record *qp)
 
 static inline uint16_t qp_pkey(const struct fabric *fabric, const struct qp_record *qp)
 {
-	return fabric->ports[qp->port].pkeys[qp->attr.pkey_index];
+	return port_pkey_at(&fabric->ports[qp->port], qp->attr.pkey_index);
 }
 
 static inline struct receive_queue *qp_receive_queue(const struct fabric *fabric,

@@ -7,6 +7,7 @@
 #include "subnet/managers.h"
 #include "verbs/driver.h"
 #include "wire/rate.h"
+#include "subnet/pkeys.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -178,7 +179,7 @@ static struct port_view view_port(const struct fabric *fabric, uint32_t index)
 	};
 
 	for (size_t i = 0; i < PKEY_TABLE_SIZE; i++)
-		view.pkeys[i] = port->pkeys[i];
+		view.pkeys[i] = port_pkey_at(port, i);
 	return view;
 }
 

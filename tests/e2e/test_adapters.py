@@ -138,7 +138,7 @@ class Models(AdapterTest):
         script = "cd /sys/class/infiniband/*; cat device/vendor board_id hca_type; ls ports/1/pkeys"
         script += "; smpquery -D nodeinfo 0; smpquery -D nodedesc 0; rdma dev"
         first, second = (self.fabric.run_on(h, "sh", "-c", script).stdout for h in ("n1", "n2"))
-        self.assertRegex(first, r"^0x15b3\nMT_0000000594\nMT4123\n(\d+\n){16}#")
+        self.assertRegex(first, r"^0x15b3\nMT_0000000594\nMT4123\n(\d+\n){128}#")
         self.assertRegex(first, r"(?s)DevId:\.+0x101b.*VendorId:\.+0x0002c9.*n1 mlx5_0.*fw 20.37.1700")
         self.assertRegex(second, r"(?s)softband\n0\n#.*PartCap:\.+1\n.*n2 softband0")
 

@@ -1,6 +1,8 @@
 """Partitions, from a file that the built-in manager or OpenSM reads."""
 
 import json
+import re
+from pathlib import Path
 from typing import Any
 
 from harness import FabricTest, Process, free_port, require
@@ -80,6 +82,37 @@ class OpenSM(BuiltIn):
 
     def test_a_file_for_the_built_in_manager_is_refused(self) -> None:
         self.assertIn("opensm -P", self.fabric.softband("partitions", "site.conf", status=1).stderr)
+
+
+class Many(PartitionTest):
+    """Only the last of 127 partitions lets n2 reach n3."""
+
+    def check(self) -> None:
+        require("rping", "smpquery", "saquery")
+        self.assertEqual(len(self.partitions()), 128)
+        lid = lid_of(self.fabric, "n3")
+        table = "/sys/class/infiniband/softband0/ports/1/pkeys/*"
+        for command in (f"smpquery pkeys {lid}", f"saquery --smkey 1 PKTR {lid}", f"cat {table}"):
+            shown = self.fabric.run_on("n3", "sh", "-c", command).stdout
+            keys = set(re.findall(r"0x([0-9a-f]{4})\b", shown))
+            self.assertLessEqual({f"{key:04x}" for key in [*range(1, 127), 0x807F]}, keys, command)
+        self.fabric.start_on("n3", "rping", "-s", "-C", 1)
+        self.fabric.wait_listener("n3", 7174)
+        self.fabric.run_on("n2", "rping", "-c", "-a", "n3", "-C", 1, "-V")
+
+    def file(self) -> Path:
+        lines = [f"v{key}={key}: ALL_CAS={'full' if key == 127 else 'limited'};" for key in range(1, 128)]
+        return self.fabric.write("many.conf", "\n".join(["Default=0x7fff: ALL=limited, SELF=full;", *lines, ""]))
+
+    def test_under_the_built_in_manager(self) -> None:
+        self.fabric.up("--partitions", self.file())
+        self.check()
+
+    def test_under_opensm(self) -> None:
+        require("opensm")
+        self.fabric.up("--sm", "none")
+        start_opensm(self.fabric, "n1", "-P", self.file())
+        self.check()
 
 
 class Files(PartitionTest):

@@ -3,6 +3,7 @@
 #include "sm/manager.h"
 #include "sm/partition/plan.h"
 #include "support/sa_rig.h"
+#include "subnet/pkeys.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -15,12 +16,12 @@ static const char *tables(const struct subnet *subnet)
 
 	text[0] = '\0';
 	for (unsigned host = N1; host < SUBNET_HOSTS; host++)
-		for (size_t i = 0; i < PKEY_TABLE_SIZE && subnet_port(subnet, host)->pkeys[i]; i++)
+		for (size_t i = 0; i < PKEY_TABLE_SIZE && port_pkey_at(subnet_port(subnet, host), i); i++)
 			text_append(text, sizeof(text), "%s%04x",
 			            i      ? " "
 			            : host ? "|"
 			                   : "",
-			            subnet_port(subnet, host)->pkeys[i]);
+			            port_pkey_at(subnet_port(subnet, host), i));
 	return text;
 }
 
@@ -147,8 +148,6 @@ static void mistakes_get_their_line_and_change_nothing(void **state)
 		{ "A=5,ipoib:mgid=ff12:401b:8006::1;",
 		  "file:1: group ff12:401b:8006::1 has P_Key 0x8006" },
 		{ "A=5,ipoib:mgid=ff12:401b::1,mtu=5;", "must have its partition's mtu and rate" },
-		{ ":n2;:n2;:n2;:n2;:n2;:n2;:n2;:n2;:n2;:n2;:n2;:n2;:n2;:n2;:n2;\n:n2;",
-		  "file:2: n2 would be in more than 16 partitions" },
 	};
 	struct error err;
 
@@ -239,6 +238,28 @@ static void management_datagrams_need_a_full_process_too(void **state)
 		subnet_why_has(subnet, "P_Key 0x7fff to n3, which is only a limited member too"));
 }
 
+static void a_port_holds_128_keys_and_pays_only_when_it_has_many(void **state)
+{
+	const struct subnet *subnet = *state;
+	const struct port *n1 = subnet_port(subnet, N1), *n2 = subnet_port(subnet, N2);
+	char file[1024] = "";
+	struct error err;
+
+	for (unsigned i = 1; i < PKEY_TABLE_SIZE - 1; i++)
+		text_append(file, sizeof(file), ":n2;");
+	text_append(file, sizeof(file), "\n:n1=full,n2;");
+	subnet_partition(*state, file);
+	assert_int_equal(port_pkey_index(n2, 127), 127);
+	assert_int_equal(ports_common_pkey(n2, n1), 127);
+	assert_int_equal(port_pkey_room(n1), PKEYS_IN_PORT);
+
+	text_append(file, sizeof(file), "\n:n2;");
+	assert_int_equal(subnet_try_partitions(*state, file, &err), -EINVAL);
+	assert_non_null(strstr(err.text, "file:3: n2 would be in more than 128 partitions"));
+	subnet_partition(*state, "");
+	assert_int_equal(port_pkey(n2, 127), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -248,6 +269,7 @@ int main(void)
 		SUBNET_TEST(every_key_can_be_taken_by_name_and_no_more),
 		cmocka_unit_test(mentions_of_ports_have_a_limit),
 		SUBNET_TEST(mistakes_get_their_line_and_change_nothing),
+		SUBNET_TEST(a_port_holds_128_keys_and_pays_only_when_it_has_many),
 		SUBNET_TEST(groups_take_their_partitions_flags),
 		SUBNET_TEST(every_truncation_is_read_or_refused_with_a_line),
 		SUBNET_TEST(the_plan_is_back_after_another_manager),

@@ -6,6 +6,7 @@
 #include "sm/agent/pma.h"
 #include "verbs/verbs.h"
 #include "wire/rate.h"
+#include "subnet/pkeys.h"
 
 #include <rdma/ib_user_mad.h>
 #include <rdma/ib_user_verbs.h>
@@ -76,7 +77,7 @@ static void write_pkeys(struct tree *tree, const struct adapter *adapter, uint8_
 		char name[sizeof("4294967295")];
 
 		snprintf(name, sizeof(name), "%u", index);
-		tree_text(tree, name, "0x%04x", port_of(adapter, number)->pkeys[index]);
+		tree_text(tree, name, "0x%04x", port_pkey_at(port_of(adapter, number), index));
 	}
 }
 

@@ -1,6 +1,7 @@
 /* What the program writes: a header with the address and the timeout, then a MAD. */
 #include "attach/umad/file.h"
 #include "wire/rmpp.h"
+#include "subnet/pkeys.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -86,7 +87,7 @@ int umad_send(struct umad_file *umad, const uint8_t *bytes, size_t size)
 	const struct mad_message message = {
 		.port = umad->port,
 		.address = address_of(port, &header),
-		.pkey = port->pkeys[header.pkey_index],
+		.pkey = port_pkey_at(port, header.pkey_index),
 		.remote_qp = be32toh(header.qpn),
 		.bytes = bytes + umad->header_size,
 		.size = size - umad->header_size,

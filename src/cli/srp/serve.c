@@ -207,8 +207,10 @@ static void print_add_targets(const struct fabric *fabric, uint32_t index)
 	bool printed = false;
 
 	for (size_t i = 0; i < PKEY_TABLE_SIZE; i++) {
-		if (is_first_for_a_peer(fabric, index, port->pkeys[i])) {
-			puts(srp_address_of(fabric, index, service_id, port->pkeys[i]).text);
+		const uint16_t pkey = port_pkey_at(port, i);
+
+		if (pkey && is_first_for_a_peer(fabric, index, pkey)) {
+			puts(srp_address_of(fabric, index, service_id, pkey).text);
 			printed = true;
 		}
 	}

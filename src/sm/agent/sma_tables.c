@@ -5,6 +5,7 @@
 #include "sm/agent/sma_attributes.h"
 #include "subnet/forwarding.h"
 #include "verbs/verbs.h"
+#include "subnet/pkeys.h"
 
 enum {
 	WORDS_PER_BLOCK = SMP_DATA_SIZE / sizeof(uint16_t),
@@ -30,41 +31,47 @@ static void put_word(uint8_t *data, size_t index, uint16_t word)
 	memcpy(data + index * sizeof(word), &(uint16_t){ htobe16(word) }, sizeof(word));
 }
 
-/* Switches do not enforce partitions, so only their port 0 has a table. */
-static uint32_t pkey_port(const struct smp_call *call)
-{
-	const uint32_t number = call->modifier >> 16, block = call->modifier & 0xffff;
+/* Entries of a port's P_Key table. There are none if the modifier names no block. */
+struct pkey_block {
+	uint32_t port, first, count;
+};
 
-	_Static_assert((int)PKEY_TABLE_SIZE <= (int)WORDS_PER_BLOCK, "the table is one block");
-	if (block != 0 || (call->node->type == NODE_SWITCH && number != 0))
-		return NO_INDEX;
-	return port_addressed(call->fabric, call->entry);
+/* Switches do not enforce partitions, so only their port 0 has a table. */
+static struct pkey_block pkey_block(const struct smp_call *call)
+{
+	const uint32_t port = port_addressed(call->fabric, call->entry);
+	const uint32_t size = port_pkey_count(call->fabric, port);
+	const uint32_t first = (call->modifier & 0xffff) * WORDS_PER_BLOCK;
+
+	if (first >= size || (call->node->type == NODE_SWITCH && call->modifier >> 16))
+		return (struct pkey_block){ 0 };
+	return (struct pkey_block){ port, first, MIN(size - first, WORDS_PER_BLOCK) };
 }
 
 uint16_t pkey_table_get(const struct smp_call *call, uint8_t *data)
 {
-	const uint32_t port = pkey_port(call);
+	const struct pkey_block block = pkey_block(call);
 
-	if (port == NO_INDEX)
-		return MAD_STATUS_BAD_VALUE;
-	for (size_t i = 0; i < PKEY_TABLE_SIZE; i++)
-		put_word(data, i, call->fabric->ports[port].pkeys[i]);
-	return MAD_STATUS_OK;
+	for (size_t i = 0; i < block.count; i++)
+		put_word(data, i, port_pkey_at(&call->fabric->ports[block.port], block.first + i));
+	return block.count ? MAD_STATUS_OK : MAD_STATUS_BAD_VALUE;
 }
 
 uint16_t pkey_table_set(const struct smp_call *call, const uint8_t *data)
 {
-	const uint32_t port = pkey_port(call);
+	const struct pkey_block block = pkey_block(call);
+	struct port *port = &call->fabric->ports[block.port];
 	bool changed = false;
 
-	if (port == NO_INDEX)
-		return MAD_STATUS_BAD_VALUE;
-	for (size_t i = 0; i < node_pkey_count(call->fabric, call->fabric->ports[port].node); i++)
-		changed |= atomic_exchange(&call->fabric->ports[port].pkeys[i], word_at(data, i)) !=
-		           word_at(data, i);
+	for (size_t i = 0; i < block.count; i++)
+		if (word_at(data, i) && block.first + i >= port_pkey_room(port) &&
+		    port_make_pkey_room(call->fabric, block.port) < 0)
+			return MAD_STATUS_BUSY;
+	for (size_t i = 0; i < block.count; i++)
+		changed |= port_set_pkey(port, block.first + i, word_at(data, i));
 	if (changed)
-		fabric_port_changed(call->fabric, port);
-	return MAD_STATUS_OK;
+		fabric_port_changed(call->fabric, block.port);
+	return block.count ? MAD_STATUS_OK : MAD_STATUS_BAD_VALUE;
 }
 
 /* An entry in a table that is only kept. Its size is zero if the modifier names none. */

@@ -44,6 +44,9 @@ int plan_adopt(const struct fabric *fabric, const struct partition_plan *plan)
 
 	if (!shared)
 		return -ENOMEM;
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		if (plan->tables[port].keys[PKEYS_IN_PORT] && port_make_pkey_room(fabric, port) < 0)
+			return -ENOMEM;
 	/* A group's members know its MTU from their joins, so they must join again. */
 	const bool rejoin = fabric->root->supervisor && changes_an_mtu(fabric, plan);
 
@@ -59,12 +62,13 @@ void plan_restore(const struct fabric *fabric)
 	static const struct pkey_table open = { { PKEY_FULL | PKEY_DEFAULT_PARTITION } };
 	const struct partition_plan *plan = plan_of(fabric);
 
-	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		for (size_t i = 0; i < PKEY_TABLE_SIZE; i++)
-			fabric->ports[port].pkeys[i] =
-				i < port_pkey_count(fabric, port)
-					? (plan ? &plan->tables[port] : &open)->keys[i]
-					: 0;
+	for (uint32_t index = 0; index < fabric->root->port_count; index++) {
+		struct port *port = &fabric->ports[index];
+		const uint16_t *keys = (plan ? &plan->tables[index] : &open)->keys;
+
+		for (size_t i = 0; i < port_pkey_room(port); i++)
+			port_set_pkey(port, i, i < port_pkey_count(fabric, index) ? keys[i] : 0);
+	}
 }
 
 uint32_t plan_edition(const struct fabric *fabric)

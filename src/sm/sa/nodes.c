@@ -92,6 +92,14 @@ static void describe_links(struct subject *subject)
 	}
 }
 
+static void describe_pkeys(struct subject *subject)
+{
+	for (unsigned block = 0; block < PKEY_TABLE_SIZE * sizeof(uint16_t) / SMP_DATA_SIZE; block++) {
+		set_key(subject, block, first_number(subject));
+		offer(subject, LONG_KEY, SMP_PKEY_TABLE, block);
+	}
+}
+
 static void describe_lane_maps(struct subject *subject)
 {
 	const bool is_switch = subject->node->type == NODE_SWITCH;
@@ -146,8 +154,7 @@ static void describe(struct subject *subject)
 		offer(subject, sa_offset(&sa_node, NODE_RECORD_DESCRIPTION), SMP_NODE_DESCRIPTION,
 		      0);
 	} else if (layout == &sa_pkeys) {
-		set_key(subject, 0, first_number(subject));
-		offer(subject, LONG_KEY, SMP_PKEY_TABLE, 0);
+		describe_pkeys(subject);
 	} else if (layout == &sa_switch) {
 		offer(subject, SHORT_KEY, SMP_SWITCH_INFO, 0);
 	} else if (layout == &sa_manager) {

@@ -3,6 +3,7 @@
 #include "subnet/adapter/figures.h"
 #include "subnet/address.h"
 #include "subnet/topology/naming.h"
+#include "subnet/pkeys.h"
 
 #include <errno.h>
 
@@ -52,7 +53,7 @@ int adapter_check_pkeys(const struct fabric *fabric, const struct host *host,
 		return 0;
 	host_for_each_port(port, fabric, host)
 		for (uint32_t index = model->pkey_tbl_len; index < PKEY_TABLE_SIZE; index++)
-			if (fabric->ports[port].pkeys[index])
+			if (port_pkey_at(&fabric->ports[port], index))
 				return fail(err, EINVAL,
 				            "%s is in more partitions than the adapter (%s) has "
 				            "P_Keys, %u",

@@ -8,6 +8,7 @@
 #include "ulp/sdp/rules.h"
 #include "wire/mtu.h"
 #include "wire/pkey.h"
+#include "subnet/pkeys.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,7 @@ static uint64_t digest_plan(const struct fabric *fabric)
 
 	for (uint32_t port = 0; port < fabric->root->port_count; port++)
 		for (size_t i = 0; i < PKEY_TABLE_SIZE; i++)
-			digest = mix64(digest + fabric->ports[port].pkeys[i]);
+			digest = mix64(digest + port_pkey_at(&fabric->ports[port], i));
 	for (uint32_t i = 0; plan_group(fabric, i, &group); i++)
 		digest =
 			mix64(digest + gid_guid(&group.mgid) + group.qkey + group.mtu + group.pkey);
@@ -39,12 +40,12 @@ static void check_tables(const struct fabric *fabric)
 		bool has_default = false;
 
 		for (size_t i = 0; i < PKEY_TABLE_SIZE; i++) {
-			const uint16_t partition = pkey_partition(port->pkeys[i]);
+			const uint16_t partition = pkey_partition(port_pkey_at(port, i));
 
 			has_default |= partition == PKEY_DEFAULT_PARTITION;
-			for (size_t before = 0; port->pkeys[i] && before < i; before++)
-				assert_true(partition && port->pkeys[before] &&
-				            pkey_partition(port->pkeys[before]) != partition);
+			for (size_t before = 0; port_pkey_at(port, i) && before < i; before++)
+				assert_true(partition && port_pkey_at(port, before) &&
+				            pkey_partition(port_pkey_at(port, before)) != partition);
 		}
 		assert_true(has_default);
 	}
