@@ -27,7 +27,7 @@ static void offer_owners(const char *prefix, bool switches, const char *suffix)
 	for (uint32_t host = 0; !switches && host < fabric.root->host_count; host++)
 		printf("word %s%s%s\n", prefix, fabric.hosts[host].name, suffix);
 	for (uint32_t node = 0; switches && node < fabric.root->node_count; node++)
-		if (fabric.nodes[node].type == NODE_SWITCH)
+		if (fabric.nodes[node].type != NODE_ADAPTER)
 			complete_word(prefix, fabric.nodes[node].description);
 	fabric_close(&fabric);
 }

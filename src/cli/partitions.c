@@ -47,7 +47,7 @@ static struct json_object *name_port(const struct fabric *fabric, uint32_t port)
 	const struct node *node = port_node(fabric, port);
 	char name[3 * NAME_SIZE];
 
-	if (node->type == NODE_SWITCH || port_host(fabric, port)->main_port == port)
+	if (node->type != NODE_ADAPTER || port_host(fabric, port)->main_port == port)
 		return cli_json_text(port_owner(fabric, port));
 	snprintf(name, sizeof(name), "%s/%s/%u", port_owner(fabric, port), node->device,
 	         fabric->ports[port].number);

@@ -39,7 +39,7 @@ static int start(const struct directory *directory, const struct fabric_plan *pl
 static void announce(const struct fabric_plan *plan)
 {
 	const struct topology *topology = plan->topology;
-	uint32_t switches = 0;
+	uint32_t counts[NODE_ROUTER + 1] = { 0 };
 
 	if (plan->link_layer == LINK_NETWORK) {
 		printf("fabric '%s' is up: RoCEv2 at %s on %s, MTU %u\n", directory_fabric_name(),
@@ -47,11 +47,15 @@ static void announce(const struct fabric_plan *plan)
 		return;
 	}
 	for (uint32_t i = 0; i < topology->node_count; i++)
-		switches += topology->nodes[i].type == NODE_SWITCH;
-	const uint32_t adapters = topology->node_count - switches;
+		counts[topology->nodes[i].type]++;
+	const uint32_t adapters = counts[NODE_ADAPTER], switches = counts[NODE_SWITCH],
+		       routers = counts[NODE_ROUTER];
 
-	printf("fabric '%s' is up: %u adapter%s, %u switch%s\n", directory_fabric_name(), adapters,
+	printf("fabric '%s' is up: %u adapter%s, %u switch%s", directory_fabric_name(), adapters,
 	       adapters == 1 ? "" : "s", switches, switches == 1 ? "" : "es");
+	if (routers)
+		printf(", %u router%s", routers, routers == 1 ? "" : "s");
+	putchar('\n');
 }
 
 static void announce_adapter(const struct fabric_plan *plan)

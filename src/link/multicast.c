@@ -43,8 +43,9 @@ static void leave_by(struct flood *flood, uint32_t from, unsigned hops)
 	if (node->type == NODE_ADAPTER) {
 		flood->reached++;
 		flood->spread->reach(flood->spread, entry);
-		return;
 	}
+	if (node->type != NODE_SWITCH)
+		return;
 	const struct port_set *exits =
 		switch_multicast_exits(fabric, node, flood->packet->address.dlid);
 

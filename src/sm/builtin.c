@@ -69,7 +69,7 @@ static int give_lids(const struct fabric *fabric, struct lid_space *space)
 
 	for (uint32_t port = 0; port < fabric->root->port_count; port++)
 		keep_if_sound(space, &fabric->ports[port]);
-	for (enum node_type type = NODE_ADAPTER; type <= NODE_SWITCH; type++)
+	for (enum node_type type = NODE_ADAPTER; type <= NODE_ROUTER; type++)
 		for (uint32_t port = 0; result == 0 && port < fabric->root->port_count; port++)
 			if (needs_lid(fabric, port, type))
 				result = give_lid(space, &fabric->ports[port]);

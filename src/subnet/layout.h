@@ -26,7 +26,8 @@ enum {
 /* The values of the next three are the specification's. */
 enum node_type {
 	NODE_ADAPTER = 1,
-	NODE_SWITCH = 2
+	NODE_SWITCH = 2,
+	NODE_ROUTER = 3 /* an end node without a host: nothing is routed between subnets */
 };
 enum port_state {
 	PORT_DOWN = 1,
@@ -59,10 +60,10 @@ enum port_counter {
 	COUNTER_COUNT,
 };
 
-/* Port N of a node is ports[first_port + N]. An adapter leaves its port 0 unused. */
+/* Port N of a node is ports[first_port + N]. Only a switch uses its port 0. */
 struct node {
 	uint64_t guid, system_guid;
-	uint32_t vendor_id, device_id;
+	uint32_t vendor_id, device_id, revision;
 	uint32_t first_port;
 	uint8_t type, port_count;
 	_Atomic uint8_t
@@ -81,6 +82,7 @@ struct node {
 	_Atomic offset_t multicast;  /* see subnet/forwarding.h for both */
 	_Atomic uint16_t linear_top; /* higher LIDs are not forwarded */
 	_Atomic bool port_state_changed;
+	bool base_port_zero; /* as opposed to an enhanced one */
 	struct switch_tuning tuning;
 
 	/* The management agents' tables, each made when it is first written */
@@ -114,16 +116,16 @@ struct port {
 	uint16_t address, interface;
 	struct gid ip; /* on Ethernet, its main GID; otherwise zero */
 	uint8_t number, lmc;
-	uint8_t width, speed;                   /* lanes, and enum link_speed */
-	uint8_t rated_width, rated_speed;       /* the most that it can do */
-	uint8_t enabled_widths, enabled_speeds; /* see subnet/training.h */
+	/* What it does now, the most that it can do, and masks: see subnet/training.h */
+	uint8_t width, rated_width, enabled_widths;  /* lanes */
+	uint16_t speed, rated_speed, enabled_speeds; /* enum link_speed */
 	_Atomic uint8_t state, physical;
 	_Atomic uint16_t lid, sm_lid, mtu;
 	_Atomic uint16_t sends_at_most; /* a NeighborMTU set below what the cable can do, or zero */
 	_Atomic uint16_t pkeys[PKEYS_IN_PORT]; /* the table begins here: see subnet/pkeys.h */
-	_Atomic int64_t further_pkeys; /* bytes from this port to the rest of it, or zero */
-	_Atomic uint32_t reregistrations; /* times that a manager has asked clients to do so */
-	_Atomic bool is_builtin_sm_port;  /* the built-in manager answers here, while it rules */
+	_Atomic int64_t further_pkeys;         /* bytes from this port to the rest of it, or zero */
+	_Atomic uint32_t reregistrations;      /* times that a manager has asked clients to do so */
+	_Atomic bool is_builtin_sm_port; /* the built-in manager answers here, while it rules */
 	_Atomic uint8_t traps, traps_unanswered; /* masks of enum port_trap */
 	struct bad_key bad_key;                  /* for that trap */
 	_Atomic uint64_t bad_key_quiet_until;
@@ -178,7 +180,7 @@ struct fabric_root {
 	bool unmanaged;            /* it has no built-in manager */
 	_Atomic bool traps_raised; /* some port has one to send */
 	_Atomic uint32_t manager_activity;
-	_Atomic offset_t further_pkeys; /* of all ports */
+	_Atomic offset_t further_pkeys;   /* of all ports */
 	_Atomic uint32_t partition_plans; /* how many have been adopted */
 	/* Moves when settings, ports or forwarding tables change. */
 	_Atomic uint32_t config_epoch;

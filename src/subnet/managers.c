@@ -90,6 +90,6 @@ void port_set_mtu(const struct fabric *fabric, uint32_t index, uint16_t mtu)
 		return;
 	port_report_change(fabric, index);
 	port_report_change(fabric, peer);
-	if (port_node(fabric, index)->type == NODE_ADAPTER)
+	if (port_node(fabric, index)->type != NODE_SWITCH)
 		port_raise_trap(fabric, index, PORT_TRAP_CAPABILITIES);
 }

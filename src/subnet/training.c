@@ -10,13 +10,13 @@ uint8_t port_supported_widths(const struct port *port)
 	       width_to_code(port->rated_width);
 }
 
-uint8_t port_supported_speeds(const struct port *port)
+uint16_t port_supported_speeds(const struct port *port)
 {
 	const unsigned up_to_rating = 2U * port->rated_speed - 1;
 
 	/* FDR10 is one vendor's own, and no step on the way to FDR. */
-	return (uint8_t)(port->rated_speed == SPEED_FDR10 ? up_to_rating
-	                                                  : up_to_rating & ~(unsigned)SPEED_FDR10);
+	return (uint16_t)(port->rated_speed == SPEED_FDR10 ? up_to_rating
+	                                                   : up_to_rating & ~(unsigned)SPEED_FDR10);
 }
 
 bool cable_train(struct port *near, struct port *far)
@@ -28,7 +28,7 @@ bool cable_train(struct port *near, struct port *far)
 		if (!(widths & width_to_code(widest_first[i])))
 			continue;
 		near->width = far->width = widest_first[i];
-		near->speed = far->speed = (uint8_t)(1U << (31 - __builtin_clz(speeds)));
+		near->speed = far->speed = (uint16_t)(1U << (31 - __builtin_clz(speeds)));
 		return true;
 	}
 	return false;

@@ -8,10 +8,10 @@
 
 #include "link/address.h"
 #include "mem/grace.h"
+#include "subnet/pkeys.h"
 #include "transport/cq/cq.h"
 #include "transport/receive_queue.h"
 #include "transport/requester/post_times.h"
-#include "subnet/pkeys.h"
 
 struct window_binding {
 	handle_t window;

@@ -5,9 +5,9 @@
 #include "subnet/ethernet.h"
 #include "subnet/forwarding.h"
 #include "subnet/managers.h"
+#include "subnet/pkeys.h"
 #include "verbs/driver.h"
 #include "wire/rate.h"
-#include "subnet/pkeys.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -141,7 +141,7 @@ int hca_query_port(const struct fabric *fabric, uint32_t node, uint8_t number,
 		.subnet_timeout = port->tuning.subnet_timeout,
 		.sm_sl = port->tuning.sm_sl,
 		.active_width = width_to_code(port->width),
-		.active_speed = port->speed,
+		.active_speed = (uint8_t)MIN(port->speed, SPEED_NDR), /* as Linux does */
 		.phys_state = port->physical,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
 	};

@@ -11,7 +11,7 @@ static const struct speed {
 } speeds[] = {
 	{ SPEED_SDR, "SDR", 2500 },      { SPEED_DDR, "DDR", 5000 },   { SPEED_QDR, "QDR", 10000 },
 	{ SPEED_FDR10, "FDR10", 10000 }, { SPEED_FDR, "FDR", 14000 },  { SPEED_EDR, "EDR", 25000 },
-	{ SPEED_HDR, "HDR", 50000 },     { SPEED_NDR, "NDR", 100000 },
+	{ SPEED_HDR, "HDR", 50000 },     { SPEED_NDR, "NDR", 100000 }, { SPEED_XDR, "XDR", 200000 },
 };
 
 /* PathRecord:Rate, IBA vol. 1, 15.2.5.16 */

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-/* The values are those of ibv_port_attr's active_speed. */
+/* The values are those of ibv_port_attr's active_speed_ex. */
 enum link_speed {
 	SPEED_SDR = 1,
 	SPEED_DDR = 2,
@@ -13,6 +13,7 @@ enum link_speed {
 	SPEED_EDR = 32,
 	SPEED_HDR = 64,
 	SPEED_NDR = 128,
+	SPEED_XDR = 256,
 };
 
 /* "QDR", or "?". */

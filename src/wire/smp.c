@@ -43,6 +43,7 @@ static const struct field node_fields[] = {
 	FIELD(struct node_info, port_guid,          20, 0, 64),
 	FIELD(struct node_info, partition_capacity, 28, 0, 16),
 	FIELD(struct node_info, device_id,          30, 0, 16),
+	FIELD(struct node_info, revision,           32, 0, 32),
 	FIELD(struct node_info, local_port,         36, 0,  8),
 	FIELD(struct node_info, vendor_id,          37, 0, 24),
 };
@@ -97,6 +98,9 @@ static const struct field port_fields[] = {
 	FIELD(struct port_info, response_time,            52, 3,  5),
 	FIELD(struct port_info, tuning.physical_errors,   53, 0,  4),
 	FIELD(struct port_info, tuning.overrun_errors,    53, 4,  4),
+	FIELD(struct port_info, second_extended_speed.active,    56, 1, 2),
+	FIELD(struct port_info, second_extended_speed.supported, 56, 3, 2),
+	FIELD(struct port_info, second_extended_speed.enabled,   56, 5, 3),
 	FIELD(struct port_info, second_capabilities,      60, 0, 16),
 	FIELD(struct port_info, extended_speed.active,    62, 0,  4),
 	FIELD(struct port_info, extended_speed.supported, 62, 4,  4),

@@ -45,7 +45,7 @@ struct node_info {
 	uint8_t base_version, class_version, type, port_count, local_port;
 	uint64_t system_guid, guid, port_guid;
 	uint16_t partition_capacity, device_id;
-	uint32_t vendor_id;
+	uint32_t vendor_id, revision;
 };
 
 /* The parts of SwitchInfo that a manager may set and read back, but that steer nothing. */
@@ -84,6 +84,8 @@ enum second_capability {
 	CAPABILITY_2X = 1 << 4,
 	CAPABILITY_HDR = 1 << 5,
 	CAPABILITY_NDR = 1 << 10,
+	CAPABILITY_SECOND_EXTENDED_SPEEDS = 1 << 11,
+	CAPABILITY_XDR = 1 << 12,
 };
 
 /* A link's widths or speeds, each a mask. */
@@ -97,7 +99,7 @@ struct port_info {
 	uint16_t second_capabilities, lid, sm_lid, key_lease;
 	uint16_t key_violations, pkey_violations, qkey_violations;
 	uint8_t local_port, state, physical, key_protection, lmc;
-	struct link_choice width, speed, extended_speed;
+	struct link_choice width, speed, extended_speed, second_extended_speed;
 	uint8_t neighbour_mtu, mtu_capacity, vl_capacity, high_capacity, low_capacity;
 	uint8_t guid_capacity, response_time;
 	bool reregister;

@@ -2,8 +2,8 @@
 #include "base/text.h"
 #include "sm/manager.h"
 #include "sm/partition/plan.h"
-#include "support/sa_rig.h"
 #include "subnet/pkeys.h"
+#include "support/sa_rig.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -16,7 +16,8 @@ static const char *tables(const struct subnet *subnet)
 
 	text[0] = '\0';
 	for (unsigned host = N1; host < SUBNET_HOSTS; host++)
-		for (size_t i = 0; i < PKEY_TABLE_SIZE && port_pkey_at(subnet_port(subnet, host), i); i++)
+		for (size_t i = 0;
+		     i < PKEY_TABLE_SIZE && port_pkey_at(subnet_port(subnet, host), i); i++)
 			text_append(text, sizeof(text), "%s%04x",
 			            i      ? " "
 			            : host ? "|"

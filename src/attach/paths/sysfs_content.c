@@ -4,9 +4,9 @@
 #include "attach/paths/sysfs.h"
 #include "base/sys.h"
 #include "sm/agent/pma.h"
+#include "subnet/pkeys.h"
 #include "verbs/verbs.h"
 #include "wire/rate.h"
-#include "subnet/pkeys.h"
 
 #include <rdma/ib_user_mad.h>
 #include <rdma/ib_user_verbs.h>

@@ -1,7 +1,7 @@
 /* What the program writes: a header with the address and the timeout, then a MAD. */
 #include "attach/umad/file.h"
-#include "wire/rmpp.h"
 #include "subnet/pkeys.h"
+#include "wire/rmpp.h"
 
 #include <errno.h>
 #include <stdlib.h>

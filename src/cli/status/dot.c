@@ -44,7 +44,7 @@ static bool hosts_manager(const struct fabric *fabric, uint32_t index)
 	return false;
 }
 
-/* Of an adapter's port, or port 0 of a switch. */
+/* Of an adapter's port, or port 0 of a switch or router. */
 static void print_node(const struct fabric *fabric, uint32_t port)
 {
 	const uint32_t host = port_host_index(fabric, port);
@@ -53,7 +53,9 @@ static void print_node(const struct fabric *fabric, uint32_t port)
 	print_id(fabric, port);
 	fputs(" [label=\"", stdout);
 	print_text(port_owner(fabric, port));
-	if (!fabric_is_ethernet(fabric))
+	if (port_node(fabric, port)->type == NODE_ROUTER)
+		fputs("\\nrouter", stdout);
+	else if (!fabric_is_ethernet(fabric))
 		printf("\\nLID %u", fabric->ports[port].lid);
 	if (host == NO_INDEX ? port_is_manager(fabric, port) : hosts_manager(fabric, host))
 		fputs("\\nsubnet manager", stdout);
@@ -91,7 +93,7 @@ static bool leads_cable(const struct fabric *fabric, uint32_t port, uint32_t pee
 		return false;
 	const uint8_t near = port_node(fabric, port)->type, far = port_node(fabric, peer)->type;
 
-	return near == far ? port < peer : near == NODE_SWITCH;
+	return (near == NODE_SWITCH) == (far == NODE_SWITCH) ? port < peer : near == NODE_SWITCH;
 }
 
 void status_print_dot(const struct fabric *fabric)
@@ -100,7 +102,7 @@ void status_print_dot(const struct fabric *fabric)
 	print_text(directory_fabric_name());
 	fputs("\";\n\toverlap=false;\n\tedge [fontsize=9];\n", stdout);
 	for (uint32_t node = 0; node < fabric->root->node_count; node++)
-		if (fabric->nodes[node].type == NODE_SWITCH)
+		if (fabric->nodes[node].type != NODE_ADAPTER)
 			print_node(fabric, fabric->nodes[node].first_port);
 	for (uint32_t host = 0; host < fabric->root->host_count; host++)
 		print_node(fabric, fabric->hosts[host].main_port);

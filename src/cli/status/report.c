@@ -117,7 +117,7 @@ static struct json_object *describe_port(const struct fabric *fabric, const stru
 	json_put_number(object, "number", port->number);
 	json_put_text(object, "state", STATE_NAMES[port->state]);
 	json_put_text(object, "physical_state", PHYSICAL_NAMES[port->physical]);
-	if (fabric->nodes[port->node].type == NODE_ADAPTER)
+	if (fabric->nodes[port->node].type != NODE_SWITCH)
 		put_identity(object, fabric, port);
 	json_put_number(object, "mtu", port->mtu);
 	json_put_number(object, "width", port->width);
@@ -130,7 +130,7 @@ static struct json_object *describe_port(const struct fabric *fabric, const stru
 	return object;
 }
 
-/* An adapter with all its ports, or a switch with those that have a cable. */
+/* An adapter with all its ports, or a switch or router with those that have a cable. */
 static struct json_object *describe_node(const struct fabric *fabric, const struct node *node)
 {
 	const struct port *ports = &fabric->ports[node->first_port];
@@ -142,8 +142,13 @@ static struct json_object *describe_node(const struct fabric *fabric, const stru
 	}
 	json_put_text(object, "description", node->description);
 	put_guid(object, node->guid);
-	if (node->type == NODE_SWITCH)
+	json_put_format(object, "system_guid", "0x%016" PRIx64, node->system_guid);
+	json_put_number(object, "vendor_id", node_identity(fabric, node).vendor_id);
+	json_put_number(object, "device_id", node_identity(fabric, node).device_id);
+	if (node->type == NODE_SWITCH) {
 		json_put_number(object, "lid", shown_lid(fabric, ports[0].lid));
+		json_put_number(object, "lmc", ports[0].lmc);
+	}
 	json_put_number(object, "port_count", node->port_count);
 	struct json_object *list = json_put(object, "ports", json_object_new_array());
 
@@ -310,12 +315,14 @@ struct json_object *status_of_fabric(const struct fabric *fabric)
 
 	struct json_object *hosts = json_put(report, "hosts", json_object_new_array());
 	struct json_object *switches = json_put(report, "switches", json_object_new_array());
+	struct json_object *routers = json_put(report, "routers", json_object_new_array());
 
 	for (uint32_t host = 0; host < fabric->root->host_count; host++)
 		json_object_array_add(hosts, describe_host(fabric, host));
 	for (uint32_t node = 0; node < fabric->root->node_count; node++)
-		if (fabric->nodes[node].type == NODE_SWITCH)
-			json_object_array_add(switches,
+		if (fabric->nodes[node].type != NODE_ADAPTER)
+			json_object_array_add(fabric->nodes[node].type == NODE_SWITCH ? switches
+			                                                              : routers,
 			                      describe_node(fabric, &fabric->nodes[node]));
 	return report;
 }

@@ -119,8 +119,8 @@ static int ensure_port(struct driver *driver, struct ipoib_adapter **adapter, ui
 
 	for (size_t i = 1; !result && i < PKEY_TABLE_SIZE; i++)
 		if (pkey_partition(port_pkey_at(port, i)))
-			result = ensure_netif(driver, *adapter, index, port_pkey_at(port, i) | PKEY_FULL,
-			                      err);
+			result = ensure_netif(driver, *adapter, index,
+			                      port_pkey_at(port, i) | PKEY_FULL, err);
 	return result;
 }
 

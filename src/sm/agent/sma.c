@@ -23,7 +23,7 @@ uint32_t smp_call_port(const struct smp_call *call, uint32_t number)
 {
 	if (number > call->node->port_count)
 		return NO_INDEX;
-	if (number == 0 && call->node->type == NODE_ADAPTER)
+	if (number == 0 && call->node->type != NODE_SWITCH)
 		return call->entry;
 	return call->node->first_port + number;
 }
@@ -55,6 +55,7 @@ static uint16_t node_info_get(const struct smp_call *call, uint8_t *data)
 			call->fabric, call->fabric->ports[call->entry].node),
 		.device_id = (uint16_t)identity.device_id,
 		.vendor_id = identity.vendor_id,
+		.revision = call->node->revision,
 	};
 
 	node_info_encode(&info, data);
@@ -68,7 +69,7 @@ static uint16_t switch_info_get(const struct smp_call *call, uint8_t *data)
 		.multicast_capacity = MULTICAST_LIDS,
 		.linear_top = call->node->linear_top,
 		.port_state_changed = call->node->port_state_changed,
-		.enhanced_port_0 = true,
+		.enhanced_port_0 = !call->node->base_port_zero,
 		.tuning = call->node->tuning,
 	};
 

@@ -8,11 +8,12 @@
 #include "verbs/verbs.h"
 #include "wire/rate.h"
 
-/* Three fields share the speeds: the first three, FDR10, and the extended ones. */
+/* Four fields share the speeds: the first three, FDR10, the extended ones, and XDR. */
 enum {
 	FIRST_SPEEDS = SPEED_SDR | SPEED_DDR | SPEED_QDR,
 	EXTENDED_SHIFT = 4,
 	EXTENDED_SPEEDS = 0xf << EXTENDED_SHIFT,
+	XDR_SHIFT = 8,
 };
 
 /* In a Set. */
@@ -26,20 +27,28 @@ enum {
 	RESPONSE_TIME = 16 /* a quarter of a second */
 };
 
+static uint8_t extended(unsigned speeds)
+{
+	return (uint8_t)((speeds & EXTENDED_SPEEDS) >> EXTENDED_SHIFT);
+}
+
 static void describe_link(const struct fabric *fabric, uint32_t index, struct port_info *info)
 {
 	const struct port *port = &fabric->ports[index];
-	const uint8_t supported = port_supported_speeds(port), enabled = port->enabled_speeds;
+	const uint16_t supported = port_supported_speeds(port), enabled = port->enabled_speeds;
 
 	info->state = port->state;
 	info->physical = port->physical;
 	info->width = (struct link_choice){ port_supported_widths(port), port->enabled_widths,
 		                            width_to_code(port->width) };
 	info->speed = (struct link_choice){ supported & FIRST_SPEEDS, enabled & FIRST_SPEEDS,
-		                            MIN(port->speed, SPEED_QDR) };
-	info->extended_speed =
-		(struct link_choice){ supported >> EXTENDED_SHIFT, enabled >> EXTENDED_SHIFT,
-		                      port->speed >> EXTENDED_SHIFT };
+		                            (uint8_t)MIN(port->speed, SPEED_QDR) };
+	/* Tools that are older than XDR see the nearest speed that they know. */
+	info->extended_speed = (struct link_choice){ extended(supported), extended(enabled),
+		                                     extended(MIN(port->speed, SPEED_NDR)) };
+	info->second_extended_speed =
+		(struct link_choice){ supported >> XDR_SHIFT, enabled >> XDR_SHIFT,
+		                      port->speed >> XDR_SHIFT };
 	info->mtu_capacity = mtu_to_code(port->mtu);
 	info->neighbour_mtu = mtu_to_code(cable_mtu(fabric, index));
 }
@@ -58,7 +67,8 @@ static void describe_end_port(const struct fabric *fabric, uint32_t index, struc
 	info->lmc = port->lmc;
 	info->sm_lid = port->sm_lid;
 	info->capabilities = port_capabilities(fabric, index);
-	info->second_capabilities = CAPABILITY_2X | CAPABILITY_HDR | CAPABILITY_NDR;
+	info->second_capabilities = CAPABILITY_2X | CAPABILITY_HDR | CAPABILITY_NDR |
+	                            CAPABILITY_SECOND_EXTENDED_SPEEDS | CAPABILITY_XDR;
 	info->pkey_violations = port_pkey_violations(port);
 	info->qkey_violations = port_qkey_violations(port);
 	info->guid_capacity = 1;
@@ -123,17 +133,17 @@ static bool address_is_valid(const struct port_info *info)
 	       info->sm_lid <= UNICAST_LID_MAX;
 }
 
-static void enable_speeds(struct port *port, uint8_t group, unsigned speeds)
+static void enable_speeds(struct port *port, uint16_t group, unsigned speeds)
 {
-	port->enabled_speeds = (uint8_t)((port->enabled_speeds & ~group) |
-	                                 (speeds & group & port_supported_speeds(port)));
+	port->enabled_speeds = (uint16_t)((port->enabled_speeds & ~group) |
+	                                  (speeds & group & port_supported_speeds(port)));
 }
 
 /* Widths and speeds take effect when the link next comes up. */
 static void set_choices(struct port *port, const struct port_info *info)
 {
 	const struct port_tuning before = port->tuning;
-	const unsigned extended = info->extended_speed.enabled;
+	const unsigned wanted = info->extended_speed.enabled;
 
 	port->tuning = info->tuning;
 	if (info->tuning.operational_vls == NO_CHANGE)
@@ -144,9 +154,11 @@ static void set_choices(struct port *port, const struct port_info *info)
 		port->enabled_widths = info->width.enabled & port_supported_widths(port);
 	if (info->speed.enabled != NO_CHANGE)
 		enable_speeds(port, FIRST_SPEEDS, info->speed.enabled);
-	if (extended != NO_CHANGE)
+	if (wanted != NO_CHANGE)
 		enable_speeds(port, EXTENDED_SPEEDS,
-		              extended == NO_EXTENDED_SPEEDS ? 0 : extended << EXTENDED_SHIFT);
+		              wanted == NO_EXTENDED_SPEEDS ? 0 : wanted << EXTENDED_SHIFT);
+	if (info->second_extended_speed.enabled != NO_CHANGE)
+		enable_speeds(port, SPEED_XDR, info->second_extended_speed.enabled << XDR_SHIFT);
 }
 
 /* True if it changed. At the cable's capacity or above, it follows port.mtu again. */

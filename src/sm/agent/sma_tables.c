@@ -4,8 +4,8 @@
  */
 #include "sm/agent/sma_attributes.h"
 #include "subnet/forwarding.h"
-#include "verbs/verbs.h"
 #include "subnet/pkeys.h"
+#include "verbs/verbs.h"
 
 enum {
 	WORDS_PER_BLOCK = SMP_DATA_SIZE / sizeof(uint16_t),
@@ -109,7 +109,7 @@ static struct kept lane_map(const struct smp_call *call)
 	const size_t ports = call->node->port_count + 1U;
 	const size_t in = call->modifier >> 8 & 0xff, out = call->modifier & 0xff;
 
-	if (call->node->type == NODE_ADAPTER)
+	if (call->node->type != NODE_SWITCH)
 		return (struct kept){ &call->node->lane_maps, call->entry - call->node->first_port,
 			              ports, LANE_MAP_SIZE };
 	return (struct kept){ &call->node->lane_maps, in * ports + out, ports * ports,

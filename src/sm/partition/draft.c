@@ -218,7 +218,7 @@ int partition_admit(struct partition_draft *draft, const struct definition *defi
 	} kinds[] = { { "ALL", draft->port_names.all },
 		      { "ALL_CAS", draft->port_names.adapters },
 		      { "ALL_SWITCHES", draft->port_names.switches },
-		      { "ALL_ROUTERS", { NULL, 0 } }, /* no fabric of ours has any */
+		      { "ALL_ROUTERS", draft->port_names.routers },
 		      { "NONE", { NULL, 0 } },
 		      { "SELF", { &draft->manager, 1 } } };
 	uint64_t guid;

@@ -8,15 +8,15 @@
 
 struct guid_entry {
 	uint64_t guid;
-	uint8_t type;
-	uint32_t port; /* of a switch */
+	bool of_adapter;
+	uint32_t port;
 };
 
 static int compare_guids(const void *left, const void *right)
 {
 	const struct guid_entry *a = left, *b = right;
 
-	return a->guid == b->guid ? a->type - b->type : a->guid < b->guid ? -1 : 1;
+	return a->guid == b->guid ? a->of_adapter - b->of_adapter : a->guid < b->guid ? -1 : 1;
 }
 
 static int compare_name_with_host(const void *name, const void *host)
@@ -41,17 +41,24 @@ static struct port_list list_end_ports(const struct fabric *fabric, enum node_ty
 	return (struct port_list){ ports, count };
 }
 
-static void sort_guids(const struct fabric *fabric, struct guid_entry *guids)
+static int sort_guids(struct port_names *names)
 {
-	for (uint32_t index = 0; index < fabric->root->node_count; index++) {
-		const struct node *node = &fabric->nodes[index];
-		const uint64_t guid = node->type == NODE_SWITCH
-		                              ? fabric->ports[node->first_port].guid
-		                              : node->guid;
+	const struct fabric *fabric = names->fabric;
 
-		guids[index] = (struct guid_entry){ guid, node->type, node->first_port };
+	names->guids = calloc(names->all.count, sizeof(*names->guids));
+	if (!names->guids)
+		return -ENOMEM;
+	for (uint32_t i = 0; i < names->all.count; i++) {
+		const uint32_t port = names->all.ports[i];
+		const struct node *node = port_node(fabric, port);
+		const bool of_adapter = node->type == NODE_ADAPTER;
+
+		names->guids[i] =
+			(struct guid_entry){ of_adapter ? node->guid : fabric->ports[port].guid,
+			                     of_adapter, port };
 	}
-	qsort(guids, fabric->root->node_count, sizeof(*guids), compare_guids);
+	qsort(names->guids, names->all.count, sizeof(*names->guids), compare_guids);
+	return 0;
 }
 
 int port_names_open(struct port_names *names, const struct fabric *fabric)
@@ -62,20 +69,20 @@ int port_names_open(struct port_names *names, const struct fabric *fabric)
 		.fabric = fabric,
 		.end_ports = calloc(root->port_count, sizeof(uint32_t)),
 		.hosts = calloc(root->host_count, sizeof(const struct host *)),
-		.guids = calloc(root->node_count, sizeof(struct guid_entry)),
 	};
-	if (!names->end_ports || !names->hosts || !names->guids)
+	if (!names->end_ports || !names->hosts)
 		return -ENOMEM;
 	names->adapters = list_end_ports(fabric, NODE_ADAPTER, names->end_ports);
 	names->switches =
 		list_end_ports(fabric, NODE_SWITCH, names->end_ports + names->adapters.count);
-	names->all = (struct port_list){ names->end_ports,
-		                         names->adapters.count + names->switches.count };
+	const uint32_t listed = names->adapters.count + names->switches.count;
+
+	names->routers = list_end_ports(fabric, NODE_ROUTER, names->end_ports + listed);
+	names->all = (struct port_list){ names->end_ports, listed + names->routers.count };
 	for (uint32_t host = 0; host < root->host_count; host++)
 		names->hosts[host] = &fabric->hosts[host];
 	qsort(names->hosts, root->host_count, sizeof(const struct host *), compare_hosts);
-	sort_guids(fabric, names->guids);
-	return 0;
+	return sort_guids(names);
 }
 
 void port_names_close(struct port_names *names)
@@ -95,16 +102,16 @@ const struct host *port_names_host(const struct port_names *names, const char *n
 }
 
 static const struct guid_entry *find_guid(const struct port_names *names, uint64_t guid,
-                                          uint8_t type)
+                                          bool of_adapter)
 {
-	return bsearch(&(struct guid_entry){ .guid = guid, .type = type }, names->guids,
-	               names->fabric->root->node_count, sizeof(struct guid_entry), compare_guids);
+	return bsearch(&(struct guid_entry){ .guid = guid, .of_adapter = of_adapter }, names->guids,
+	               names->all.count, sizeof(struct guid_entry), compare_guids);
 }
 
 uint32_t port_names_port(const struct port_names *names, uint64_t guid, bool *of_adapter)
 {
-	const struct guid_entry *of_switch = find_guid(names, guid, NODE_SWITCH);
+	const struct guid_entry *other = find_guid(names, guid, false);
 
-	*of_adapter = find_guid(names, guid, NODE_ADAPTER);
-	return of_switch ? of_switch->port : port_by_guid(names->fabric, guid);
+	*of_adapter = find_guid(names, guid, true);
+	return other ? other->port : port_by_guid(names->fabric, guid);
 }

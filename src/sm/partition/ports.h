@@ -10,10 +10,11 @@ struct port_list {
 
 struct port_names {
 	const struct fabric *fabric;
-	uint32_t *end_ports; /* every port of an adapter, then port 0 of each switch */
-	struct port_list all, adapters, switches;
+	uint32_t *end_ports; /* every port of an adapter, port 0 of each switch, then routers' ports
+	                      */
+	struct port_list all, adapters, switches, routers;
 	const struct host **hosts; /* by name */
-	struct guid_entry *guids;  /* of adapters, and of switches' ports */
+	struct guid_entry *guids;  /* of adapters, and of other nodes' end ports */
 };
 
 /* Returns 0 or -ENOMEM. Close it either way. */

@@ -94,7 +94,8 @@ static void describe_links(struct subject *subject)
 
 static void describe_pkeys(struct subject *subject)
 {
-	for (unsigned block = 0; block < PKEY_TABLE_SIZE * sizeof(uint16_t) / SMP_DATA_SIZE; block++) {
+	for (unsigned block = 0; block < PKEY_TABLE_SIZE * sizeof(uint16_t) / SMP_DATA_SIZE;
+	     block++) {
 		set_key(subject, block, first_number(subject));
 		offer(subject, LONG_KEY, SMP_PKEY_TABLE, block);
 	}

@@ -74,12 +74,17 @@ uint32_t sa_port_with_gid(const struct fabric *fabric, const struct gid *gid)
 {
 	uint32_t port = port_by_gid(fabric, gid);
 
+	/* Only adapters' ports are in the index. */
 	for (uint32_t index = 0; port == NO_INDEX && index < fabric->root->node_count; index++) {
 		const struct node *node = &fabric->nodes[index];
-		const struct gid own = port_gid(&fabric->ports[node->first_port]);
+		const uint32_t last = node->type == NODE_ROUTER ? node->port_count : 0;
 
-		if (node->type == NODE_SWITCH && gid_equal(&own, gid))
-			port = node->first_port;
+		for (uint32_t number = node->type != NODE_SWITCH; number <= last; number++) {
+			const struct gid own = port_gid(&fabric->ports[node->first_port + number]);
+
+			if (gid_equal(&own, gid))
+				port = node->first_port + number;
+		}
 	}
 	return port != NO_INDEX && sa_knows(fabric, port) ? port : NO_INDEX;
 }

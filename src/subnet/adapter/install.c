@@ -2,8 +2,8 @@
 
 #include "subnet/adapter/figures.h"
 #include "subnet/address.h"
-#include "subnet/topology/naming.h"
 #include "subnet/pkeys.h"
+#include "subnet/topology/naming.h"
 
 #include <errno.h>
 

@@ -25,8 +25,8 @@ static void build_port(struct port *port, const struct topology_port *from, bool
 	port->lmc = from->lmc;
 	port->width = from->width ?: IDLE_WIDTH;
 	port->speed = from->speed ?: SPEED_SDR;
-	port->rated_width = port->width;
-	port->rated_speed = port->speed;
+	port->rated_width = MAX(from->rated_width, port->width);
+	port->rated_speed = MAX(from->rated_speed, port->speed);
 	port->enabled_widths = port_supported_widths(port);
 	port->enabled_speeds = port_supported_speeds(port);
 	port->gid_prefix = GID_DEFAULT_PREFIX;
@@ -34,7 +34,9 @@ static void build_port(struct port *port, const struct topology_port *from, bool
 		                             .operational_vls = PORT_LANES,
 		                             .subnet_timeout = SUBNET_TIMEOUT };
 	port->state = has_link ? PORT_INIT : PORT_DOWN;
-	port->physical = has_link ? PHYSICAL_LINK_UP : PHYSICAL_POLLING;
+	port->physical = has_link         ? PHYSICAL_LINK_UP
+	                 : from->disabled ? PHYSICAL_DISABLED
+	                                  : PHYSICAL_POLLING;
 	port->mtu = MTU_MAX;
 	port->pkeys[0] = DEFAULT_PKEY;
 }
@@ -45,6 +47,8 @@ static void build_node(struct node *node, const struct topology_node *from, uint
 	node->system_guid = from->system_guid;
 	node->vendor_id = from->vendor_id ?: OPENIB_VENDOR;
 	node->device_id = from->device_id;
+	node->revision = from->revision;
+	node->base_port_zero = from->base_port_zero;
 	node->first_port = first_port;
 	node->type = (uint8_t)from->type;
 	node->port_count = from->port_count;

@@ -87,7 +87,7 @@ static int plug_in(const struct draft *draft, uint32_t line, struct plug here, s
 }
 
 /* A link trains to what its weaker end can do. Zero means that an end does not say. */
-static uint8_t agree(uint8_t a, uint8_t b, uint8_t fallback)
+static uint16_t agree(uint16_t a, uint16_t b, uint16_t fallback)
 {
 	return a && b ? MIN(a, b) : a || b ? MAX(a, b) : fallback;
 }
@@ -109,9 +109,9 @@ static int join(const struct draft *draft, const struct draft_cable *cable, uint
 	if (plug_in(draft, near->line, here, there) < 0 ||
 	    plug_in(draft, near->line, there, here) < 0)
 		return -EINVAL;
-	near->width = far->width = agree(near->width, far->width, DEFAULT_WIDTH);
+	near->width = far->width = (uint8_t)agree(near->width, far->width, DEFAULT_WIDTH);
 	near->speed = far->speed = agree(near->speed, far->speed, DEFAULT_SPEED);
-	if (peer->type == NODE_ADAPTER) {
+	if (peer->type != NODE_SWITCH) {
 		far->guid = far->guid ?: cable->peer_guid;
 		far->lid = far->lid ?: cable->peer_lid;
 	}

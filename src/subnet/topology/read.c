@@ -118,6 +118,7 @@ static int read_node_comment(const struct reader *reader, struct scanner comment
 		scanner_copy(description, node->description, sizeof(node->description));
 	if (node->type != NODE_SWITCH)
 		return 0;
+	node->base_port_zero = scan_word(&(struct scanner){ details, comment.end }, "base");
 	return read_lid(reader, &comment, &node->ports[0].lid, &node->ports[0].lmc);
 }
 
@@ -231,7 +232,10 @@ static int read_link_options(const struct reader *reader, struct scanner *line,
 		if (!is_width && number != SPEED_SDR && number != SPEED_DDR && number != SPEED_QDR)
 			return reject(reader, "s= takes 1 (SDR), 2 (DDR) or 4 (QDR), not %" PRIu64,
 			              number);
-		*(is_width ? &port->width : &port->speed) = (uint8_t)number;
+		if (is_width)
+			port->width = (uint8_t)number;
+		else
+			port->speed = (uint16_t)number;
 	}
 	return 0;
 }
@@ -247,7 +251,7 @@ static void read_link_rate(struct scanner token, struct topology_port *port)
 		return;
 	scanner_copy(token, speed, sizeof(speed));
 	port->width = (uint8_t)lanes;
-	port->speed = strcasecmp(speed, "XDR") == 0 ? SPEED_NDR : (uint8_t)speed_from_name(speed);
+	port->speed = (uint16_t)speed_from_name(speed);
 }
 
 /* An adapter's line gives its own LID first; then come the peer's description and LID. */
@@ -259,7 +263,7 @@ static int read_cable_comment(const struct reader *reader, struct scanner commen
 	uint8_t peer_lmc;
 	int result = 0;
 
-	if (node->type == NODE_ADAPTER)
+	if (node->type != NODE_SWITCH)
 		result = read_lid(reader, &comment, &port->lid, &port->lmc);
 	if (result == 0 && scan_quoted(&comment, true, &token))
 		result = read_lid(reader, &comment, &cable->peer_lid, &peer_lmc);
@@ -361,11 +365,12 @@ static bool is_aside(struct scanner line)
 	       memmem(line.at, (size_t)(line.end - line.at), ".c:", 3);
 }
 
-/* Routers count as adapters: nothing here leaves the subnet. */
 static bool scan_node_type(struct scanner *line, enum node_type *type)
 {
-	*type = scan_word(line, "Switch") ? NODE_SWITCH : NODE_ADAPTER;
-	return *type == NODE_SWITCH || scan_one_of(line, "Ca", "Hca", "Rt", "Router");
+	*type = scan_word(line, "Switch")           ? NODE_SWITCH
+	        : scan_one_of(line, "Rt", "Router") ? NODE_ROUTER
+	                                            : NODE_ADAPTER;
+	return *type != NODE_ADAPTER || scan_one_of(line, "Ca", "Hca");
 }
 
 static bool has_quote(struct scanner line)

@@ -17,15 +17,18 @@ struct topology_port {
 	uint32_t line;      /* of the file; zero if it never mentions the port */
 	uint16_t lid;       /* zero leaves the choice to the subnet manager */
 	uint8_t peer_port, lmc;
-	uint8_t width, speed; /* lanes, and enum link_speed */
+	uint8_t width, rated_width;  /* lanes; a rating of zero says that it runs at its best */
+	uint16_t speed, rated_speed; /* enum link_speed */
+	bool disabled;               /* only without a cable */
 };
 
 struct topology_node {
 	enum node_type type;
 	uint64_t guid, system_guid;
-	uint32_t vendor_id, device_id;
+	uint32_t vendor_id, device_id, revision;
 	uint32_t line;
 	uint8_t port_count;
+	bool base_port_zero;
 	struct topology_port *ports;             /* by number; port 0 has a switch's GUID and LID */
 	char id[NAME_SIZE + 1];                  /* what the file's cables call it */
 	char description[NAME_SIZE + 1];         /* the ID, if the file gives none */

@@ -5,10 +5,10 @@
 #include "sm/partition/file.h"
 #include "subnet/adapter/devinfo.h"
 #include "subnet/adapter/figures.h"
+#include "subnet/pkeys.h"
 #include "ulp/sdp/rules.h"
 #include "wire/mtu.h"
 #include "wire/pkey.h"
-#include "subnet/pkeys.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,7 +45,8 @@ static void check_tables(const struct fabric *fabric)
 			has_default |= partition == PKEY_DEFAULT_PARTITION;
 			for (size_t before = 0; port_pkey_at(port, i) && before < i; before++)
 				assert_true(partition && port_pkey_at(port, before) &&
-				            pkey_partition(port_pkey_at(port, before)) != partition);
+				            pkey_partition(port_pkey_at(port, before)) !=
+				                    partition);
 		}
 		assert_true(has_default);
 	}
