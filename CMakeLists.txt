@@ -64,7 +64,7 @@ endfunction()
 
 # The layers that the products share. src/layers.txt has their order, and `make lint` checks it.
 sources_of(sources src)
-list(FILTER sources EXCLUDE REGEX "/src/(libsrp|nbdkit|heap|attach|negotiate|daemon|cli)/")
+list(FILTER sources EXCLUDE REGEX "/src/(libsrp|nbdkit|heap|attach|seccomp|negotiate|daemon|cli)/")
 add_library(core STATIC ${sources})
 # The preload drops both: it loads the first only for RoCE's CRCs, and has no SRP target.
 target_link_libraries(core PUBLIC deflate uring)
@@ -107,6 +107,11 @@ set_source_files_properties(src/attach/preload/unwatched.c PROPERTIES
                             COMPILE_OPTIONS "-fno-builtin;-fno-lto;-fno-plt")
 # ThreadSanitizer calls mmap while it starts.
 set_source_files_properties(src/attach/preload/mappings.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+
+# Its code is in the preload, whose answers it gives to the programs that no preload reaches.
+add_executable(softband-seccomp src/seccomp/main.c)
+target_link_libraries(softband-seccomp softband-preload)
+set_target_properties(softband-seccomp PROPERTIES INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
 
 add_library(softband-heap SHARED src/heap/heap.c)
 target_compile_options(softband-heap PRIVATE -fno-sanitize=thread)
@@ -156,6 +161,7 @@ endforeach()
 
 include(cmake/bugs.cmake)
 include(cmake/soak.cmake)
+include(cmake/unpreloaded.cmake)
 
 add_library(quick_clock MODULE tests/shims/quick_clock.c)
 add_library(extension MODULE tests/shims/extension.c)

@@ -3,12 +3,12 @@ set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "The SRP library's directory, relative
 set(private lib/softband) # where softband looks, from bin/
 
 add_custom_target(product ALL)
-add_dependencies(product softband softband-preload softband-heap softband-negotiate softband-srp
-                         nbdkit-softband-srp-plugin)
+add_dependencies(product softband softband-preload softband-seccomp softband-heap softband-negotiate
+                         softband-srp nbdkit-softband-srp-plugin)
 
 install(TARGETS softband DESTINATION bin)
-install(TARGETS softband-preload softband-heap softband-negotiate nbdkit-softband-srp-plugin
-        DESTINATION ${private})
+install(TARGETS softband-preload softband-seccomp softband-heap softband-negotiate
+                nbdkit-softband-srp-plugin DESTINATION ${private})
 install(FILES packaging/softband.bash DESTINATION share/bash-completion/completions RENAME softband)
 install(FILES README.md LICENSE DESTINATION share/doc/softband)
 install(DIRECTORY docs DESTINATION share/doc/softband)

@@ -163,13 +163,18 @@ const struct view *attach_view(void)
 	return viewed;
 }
 
-/* A test that finds no device often passes. */
-__attribute__((noinline)) static void explain_no_view(void)
+void attach_close_view(void)
 {
-	const int saved_errno = errno;
-	const char *program = program_invocation_short_name;
+	const struct view *view = atomic_exchange(&viewed, NULL);
+
+	if (view)
+		fabric_close((struct fabric *)&view->fabric);
+}
+
+bool attach_explain_no_view(const char *program, struct error *err)
+{
 	bool has_host = false;
-	struct error cause, err;
+	struct error cause;
 	struct fabric fabric;
 	const int directory = directory_open(false, NULL, &cause);
 	const int result = directory < 0 ? directory : fabric_open(&fabric, directory, &cause);
@@ -178,22 +183,31 @@ __attribute__((noinline)) static void explain_no_view(void)
 	if (result == 0) {
 		const char *host = environment_get(ENV_HOST);
 
-		error_set(&err, "%s finds no device, because fabric '%s' has no host '%s'", program,
+		error_set(err, "%s finds no device, because fabric '%s' has no host '%s'", program,
 		          directory_fabric_name(), host);
 		has_host = fabric_find_host(&fabric, host) != NO_INDEX;
 		fabric_close(&fabric);
 	} else if (result == -ENOENT) {
-		error_set(&err, "%s finds no device, because fabric '%s' is not up", program,
+		error_set(err, "%s finds no device, because fabric '%s' is not up", program,
 		          directory_fabric_name());
 	} else if (result == -EACCES || result == -EPERM) {
-		error_set(&err,
+		error_set(err,
 		          "%s runs as user %u, and a fabric serves only the user who started it. "
 		          "Change user before `softband run` (%s)",
 		          program, geteuid(), cause.text);
 	} else {
-		err = cause;
+		*err = cause;
 	}
-	if (!has_host)
+	return !has_host;
+}
+
+/* A test that finds no device often passes. */
+__attribute__((noinline)) static void warn_of_no_view(void)
+{
+	const int saved_errno = errno;
+	struct error err;
+
+	if (attach_explain_no_view(program_invocation_short_name, &err))
 		attach_warn_no_device(&err);
 	errno = saved_errno;
 }
@@ -203,7 +217,7 @@ const struct view *attach_view_or_warn(void)
 	const struct view *view = attach_view();
 
 	if (!view && environment_get(ENV_HOST))
-		explain_no_view();
+		warn_of_no_view();
 	return view;
 }
 

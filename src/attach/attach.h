@@ -24,6 +24,10 @@ const struct view *attach_view(void);
 
 /* As attach_view, for a program that seeks a device: it is told why there is none. */
 const struct view *attach_view_or_warn(void);
+/* Gives that reason. False if there is none after all. */
+bool attach_explain_no_view(const char *program, struct error *err);
+/* Only for the seccomp server, which acts for programs on many hosts in turn. */
+void attach_close_view(void);
 /*
  * For names and interfaces, which any program may ask about. It may be only the fabric's outline,
  * so that a limit on address space or locked memory is left to the program.

@@ -15,9 +15,10 @@ enum {
 	SCRIPT_DEPTH_MAX = 4, /* as in Linux */
 	SHEBANG_SIZE = 256,
 	SEGMENTS_MAX = 65536 / sizeof(Elf64_Phdr), /* Linux starts no program with more */
-	/* Both searches delay the program's start. */
+	/* These searches delay the program's start. */
 	DYNAMIC_ENTRIES_MAX = 4096,
-	SEARCHED_SIZE_MAX = 8 << 20,
+	SECTION_NAMES_MAX = 1024,
+	SEARCHED_SIZE_MAX = 256 << 20,
 };
 
 struct image {
@@ -150,63 +151,95 @@ static bool holds_text(const struct image *image, const char *text)
 	return found;
 }
 
-/* A static program lists no libraries, but one that looks for devices names their directory. */
-static bool names_device_directory(const struct image *image)
+/* Stripping leaves these sections. */
+static bool has_go_section(const struct image *image)
 {
-	return holds_text(image, "class/infiniband");
+	const Elf64_Ehdr *header = &image->header;
+	char names[SECTION_NAMES_MAX];
+	Elf64_Shdr table;
+
+	if (!header->e_shoff ||
+	    !read_at(image, header->e_shoff + header->e_shstrndx * sizeof(table), &table,
+	             sizeof(table)))
+		return false;
+	const size_t size = MIN(table.sh_size, sizeof(names));
+
+	return read_at(image, table.sh_offset, names, size) &&
+	       (memmem(names, size, ".gopclntab", strlen(".gopclntab")) ||
+	        memmem(names, size, ".go.buildinfo", strlen(".go.buildinfo")));
 }
 
-/* One that edits the list of preloads runs another program with them, as valgrind's tools do. */
-static bool loads_another(const struct image *image)
+static bool names_musl(const struct image *image, const Elf64_Phdr *interpreter)
 {
-	return holds_text(image, "LD_PRELOAD=") && !names_device_directory(image);
+	char name[SHEBANG_SIZE] = "";
+
+	return read_at(image, interpreter->p_offset, name,
+	               MIN(interpreter->p_filesz, sizeof(name) - 1)) &&
+	       strstr(name, "ld-musl");
 }
 
-static bool is_static(const struct image *image)
+/* Neither has an interpreter, and both load the preload for the program that they run. */
+static bool is_loader(const struct image *image)
 {
-	Elf64_Phdr interpreter;
+	enum {
+		VALGRIND_ADDRESS = 0x58000000
+	};
+	struct dynamic dynamic = find_dynamic(image);
+	Elf64_Phdr segment;
 	uint64_t name;
 
-	if (find_segment(image, PT_INTERP, 0, &interpreter))
-		return false;
-	struct dynamic dynamic = find_dynamic(image);
-
-	/* The loader itself has no interpreter either, but it has a library's name. */
-	return !next_dynamic(image, &dynamic, DT_SONAME, &name);
+	if (next_dynamic(image, &dynamic, DT_SONAME, &name))
+		return holds_text(image, "GLIBC_");
+	return find_segment(image, PT_LOAD, VALGRIND_ADDRESS, &segment) &&
+	       holds_text(image, "VALGRIND_LAUNCHER");
 }
 
-static const char *image_obstacle(const struct image *image)
+static enum program_kind kind_of(const struct image *image)
 {
-	if (image->header.e_ident[EI_CLASS] != ELFCLASS64)
-		return "is a 32-bit program";
-	return is_static(image) && !loads_another(image) ? "is statically linked" : NULL;
+	Elf64_Phdr interpreter;
+
+	if (!find_segment(image, PT_INTERP, 0, &interpreter))
+		return is_loader(image) ? PROGRAM_GLIBC : PROGRAM_STATIC;
+	if (names_musl(image, &interpreter))
+		return PROGRAM_MUSL;
+	return has_go_section(image) ? PROGRAM_GO : PROGRAM_GLIBC;
 }
 
-static const char *obstacle_at(const char *path, unsigned depth)
+static bool is_64_bit(const struct image *image)
+{
+	return image->header.e_ident[EI_CLASS] == ELFCLASS64;
+}
+
+static struct program examine_at(const char *path, unsigned depth)
 {
 	char line[SHEBANG_SIZE] = "", *rest;
+	struct program program = { PROGRAM_GLIBC, NULL };
 	struct image image;
-	const bool is_image = open_image(path, &image);
-	const char *reason = is_image ? image_obstacle(&image) : NULL;
 
-	if (!is_image)
+	if (!open_image(path, &image))
 		sys(pread64, image.fd, line, sizeof(line) - 1, 0);
+	else if (is_64_bit(&image))
+		program.kind = kind_of(&image);
+	else
+		program.obstacle = "is a 32-bit program";
 	sys_close(image.fd);
 	if (strncmp(line, "#!", 2) != 0)
-		return reason ?: program_privilege(path);
+		return (struct program){ program.kind,
+			                 program.obstacle ?: program_privilege(path) };
 	line[strcspn(line, "\n")] = '\0';
 	const char *interpreter = strtok_r(line + 2, " \t", &rest);
 
 	/* Linux runs nothing else, and merely opening a device may set it going. */
-	if (!interpreter || !is_executable(interpreter) || depth == SCRIPT_DEPTH_MAX ||
-	    !obstacle_at(interpreter, depth + 1))
-		return NULL;
-	return "has an interpreter that takes no preload";
+	if (interpreter && is_executable(interpreter) && depth < SCRIPT_DEPTH_MAX)
+		program = examine_at(interpreter, depth + 1);
+	if (program.obstacle)
+		program.obstacle = "has an interpreter that takes no preload";
+	return program;
 }
 
-const char *program_obstacle(const char *path)
+struct program program_examine(const char *path)
 {
-	return obstacle_at(path, 0);
+	return examine_at(path, 0);
 }
 
 static bool is_rdma_library(const char *name)
@@ -238,24 +271,42 @@ static bool needs_rdma_library(const struct image *image)
 	return false;
 }
 
+static bool uses_rdma(const struct image *image)
+{
+	if (is_64_bit(image) && needs_rdma_library(image))
+		return true;
+	if (is_64_bit(image) && kind_of(image) == PROGRAM_GLIBC)
+		return false;
+	return holds_text(image, "/infiniband") || holds_text(image, "libibverbs.so");
+}
+
 bool program_uses_rdma(const char *path)
 {
 	struct image image;
-	const bool uses =
-		open_image(path, &image) && image.header.e_ident[EI_CLASS] == ELFCLASS64 &&
-		(is_static(&image) ? names_device_directory(&image) : needs_rdma_library(&image));
+	const bool uses = open_image(path, &image) && uses_rdma(&image);
 
 	sys_close(image.fd);
 	return uses;
 }
 
-void program_warn(const char *name, const char *obstacle)
+size_t program_launch_size(char *const *words)
 {
-	char line[512];
+	size_t count = 0;
 
-	snprintf(line, sizeof(line),
-	         "softband: warning: %.200s %s, so softband cannot reach it. "
-	         "`softband help run` says what to do\n",
-	         name, obstacle);
-	sys(write, STDERR_FILENO, line, strlen(line));
+	while (words && words[count])
+		count++;
+	return (count + 4) * sizeof(*words);
+}
+
+char **program_launch_words(const char *path, char *const *words, char **room)
+{
+	char **next = room;
+
+	*next++ = (char *)"softband";
+	*next++ = (char *)"exec-filtered";
+	*next++ = (char *)path;
+	while (words && *words)
+		*next++ = *words++;
+	*next = NULL;
+	return room;
 }

@@ -47,8 +47,11 @@ static const struct command COMMANDS[] = {
 	  "`why` if COMMAND fails. The options after it describe that fabric, as they do for `up`.\n"
 	  "Exits with COMMAND's status; 125 if run itself fails, 126 if COMMAND cannot be run,\n"
 	  "127 if it is not found.\n"
-	  "It works through LD_PRELOAD, which does not reach everywhere:\n"
-	  "  a static program       link it with the shared libc and libibverbs\n"
+	  "It works through LD_PRELOAD, and for Go, static and musl programs through seccomp, which\n"
+	  "shows them sysfs, interfaces and names. What is out of reach, and what to do:\n"
+	  "  verbs without glibc    link with the shared glibc and libibverbs; in Go, use cgo\n"
+	  "  seccomp is lacking     use Linux 5.9 or later, and a container that allows it\n"
+	  "  a 32-bit program       build it for 64 bits\n"
 	  "  a set-user-ID program  run a copy without the bit or the capabilities\n"
 	  "  sudo                   drop it, as nothing here needs root; or `sudo softband run`\n"
 	  "  env -i, and the like   put `softband run` after it, or keep LD_PRELOAD and SOFTBAND_*\n" },

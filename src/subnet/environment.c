@@ -45,22 +45,35 @@ static void correct_host(const struct placement *placement)
 			*entry = placed_entry;
 }
 
-void environment_keep(void)
+static void apply_placement(pid_t pid)
 {
-	const char *host = getenv(ENV_HOST);
+	const char *host = getenv(ENV_HOST) ?: "";
 	struct placement placement;
 
-	if (!host)
+	if (!placement_get(pid, getenv(ENV_DIR), getenv(ENV_FABRIC), &placement))
 		return;
-	if (placement_get(0, getenv(ENV_DIR), getenv(ENV_FABRIC), &placement)) {
-		is_login = placement.is_login;
-		if (placement_is_on(&placement, host))
-			name_host(host);
-		else
-			correct_host(&placement);
-	}
+	is_login = placement.is_login;
+	if (placement_is_on(&placement, host))
+		name_host(host);
+	else
+		correct_host(&placement);
+}
+
+void environment_keep(void)
+{
+	if (!getenv(ENV_HOST))
+		return;
+	apply_placement(0);
 	if (argz_create(environ, &kept, &kept_size))
 		kept_size = 0;
+}
+
+void environment_adopt(pid_t pid, char **entries)
+{
+	environ = entries;
+	placed_entry[0] = '\0';
+	is_login = false;
+	apply_placement(pid);
 }
 
 const char *environment_get(const char *name)

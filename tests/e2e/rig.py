@@ -67,7 +67,7 @@ def staged_build(build: Path = BUILD) -> Path:
     stage = Path(tempfile.mkdtemp(prefix="softband-build-"))
     atexit.register(shutil.rmtree, stage)
     stage.chmod(0o755)
-    patterns = ("softband", "*.so", "*.so.0", "demo*", "programs/*")
+    patterns = ("softband", "softband-seccomp", "*.so", "*.so.0", "demo*", "programs/*")
     for file in [file for pattern in patterns for file in build.glob(pattern)]:
         shutil.copyfile(file, stage / file.name)
         (stage / file.name).chmod(0o755)

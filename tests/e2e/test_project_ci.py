@@ -104,19 +104,6 @@ class OutOfReach(FabricTest):
         stderr = self.fabric.run_on("n1", *argv, status=None).stderr
         return re.findall(f"softband: warning: (.*), {WARNING}", stderr)
 
-    def test_a_static_program_and_a_script_for_one(self) -> None:
-        require("ldconfig")
-        self.assertEqual(self.warnings("ldconfig", "-V"), ["ldconfig is statically linked"])
-        self.assertEqual(self.warnings("nice", "ldconfig", "-V"), ["ldconfig is statically linked"])
-        self.fabric.write("script", "#! /sbin/ldconfig -V\n").chmod(0o755)
-        self.assertIn("has an interpreter", self.warnings("./script")[0])
-
-    def test_a_static_rdma_program_in_a_script(self) -> None:
-        require("gcc")
-        source = '#include <unistd.h>\nint main(void) { return access("/sys/class/infiniband", 0); }'
-        self.fabric.execute("gcc", "-static", self.fabric.write("probe.c", source))
-        self.assertEqual(self.warnings("sh", "-c", "./a.out; true"), ["./a.out is statically linked"])
-
     def test_a_static_loader_of_other_programs_is_no_obstacle(self) -> None:
         require("valgrind")
         self.assertEqual(self.warnings("valgrind", "--tool=none", "true"), [])
@@ -137,10 +124,6 @@ class OutOfReach(FabricTest):
 
     def test_a_scripts_other_programs_draw_no_warning(self) -> None:
         self.assertEqual(self.warnings("sh", "-c", "env -i true; ldconfig -V; su -h; true"), [])
-
-    def test_a_static_program_that_only_names_an_rdma_one(self) -> None:
-        require("ldconfig", "ibv_devices")
-        self.assertEqual(self.warnings("sh", "-c", "ldconfig -V ibv_devices; true"), [])
 
     def test_a_program_that_is_shut_out_is_told_once_it_seeks_a_device(self) -> None:
         require("ibv_devices", "ip")

@@ -24,15 +24,15 @@ static struct file make_file(const void *bytes, size_t size)
 	return file;
 }
 
-static const char *obstacle_of_script(const char *before, const char *interpreter)
+static enum program_kind kind_of_script(const char *before, const char *interpreter)
 {
 	char text[256];
 	const struct file script = make_file(
 		text, (size_t)snprintf(text, sizeof(text), "%s%s\n", before, interpreter));
-	const char *obstacle = program_obstacle(script.path);
+	const enum program_kind kind = program_examine(script.path).kind;
 
 	sys_close(script.fd);
-	return obstacle;
+	return kind;
 }
 
 static void the_interpreter_is_on_the_first_line(void **state UNUSED)
@@ -40,9 +40,9 @@ static void the_interpreter_is_on_the_first_line(void **state UNUSED)
 	const Elf64_Ehdr bare = { .e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64 } };
 	const struct file program = make_file(&bare, sizeof(bare));
 
-	assert_string_equal(program_obstacle(program.path), "is statically linked");
-	assert_non_null(obstacle_of_script("#! \t", program.path));
-	assert_null(obstacle_of_script("#!\n", program.path));
+	assert_int_equal(program_examine(program.path).kind, PROGRAM_STATIC);
+	assert_int_equal(kind_of_script("#! \t", program.path), PROGRAM_STATIC);
+	assert_int_equal(kind_of_script("#!\n", program.path), PROGRAM_GLIBC);
 	sys_close(program.fd);
 }
 
@@ -55,7 +55,7 @@ static void an_interpreter_that_is_no_file_is_not_opened(void **state UNUSED)
 	snprintf(pipe, sizeof(pipe), "%s/pipe", sim->path);
 	assert_int_equal(mkfifo(pipe, 0700), 0);
 	assert_true(inotify_add_watch(watch, pipe, IN_OPEN) >= 0);
-	assert_null(obstacle_of_script("#!", pipe));
+	assert_int_equal(kind_of_script("#!", pipe), PROGRAM_GLIBC);
 	assert_int_equal(
 		sys(read, watch, &(struct inotify_event){ 0 }, sizeof(struct inotify_event)),
 		-EAGAIN);

@@ -1,5 +1,6 @@
 /*
- * libc's calls that start a program, which SDP's sockets must hear of.
+ * libc's calls that start a program. SDP's sockets must hear of them, and a program that goes round
+ * glibc is put under the seccomp filter.
  *
  * Also warns when a program is about to leave the fabric, since a test that finds no device often
  * passes. Scripts run many such programs for other ends, so it speaks only of the process that
@@ -7,11 +8,14 @@
  */
 #include "attach/paths/path.h"
 #include "attach/real.h"
+#include "attach/seccomp/enter.h"
+#include "attach/seccomp/filter.h"
 #include "attach/sockets/stream.h"
 #include "base/program.h"
 #include "base/ptracer.h"
 #include "base/sys.h"
 #include "subnet/directory.h"
+#include "subnet/unreached.h"
 
 #include <alloca.h>
 #include <signal.h>
@@ -62,24 +66,49 @@ static bool is_softband(const char *name)
 	return strcmp(basename(name), "softband") == 0;
 }
 
-/* Out of line, for its buffers. */
-__attribute__((noinline)) static void warn_if_leaving(const char *name, char *const *words,
-                                                      char *const *environment, bool is_command)
+/* A program that is about to start. */
+struct start {
+	const char *name;
+	char *const *words, *const *environment;
+	bool searches; /* along PATH, for a name without a slash */
+	bool becomes;  /* it replaces this process */
+	bool by_fd;    /* so the launcher could not execute it */
+};
+
+/* Out of line, for its buffer. */
+__attribute__((noinline)) static void warn_of(const struct start *start, const char *path,
+                                              const char *obstacle, bool cuts_off_children)
 {
-	const bool stays = stays_on_fabric(environment);
-	const char *obstacle = "is started without LD_PRELOAD or " ENV_HOST " in its environment";
-	char path[PATH_MAX];
+	char other[PATH_MAX];
 
-	if (!program_find(name, path))
-		return;
-	if (stays && !(obstacle = program_obstacle(path)))
-		return;
-	/* A static program passes LD_PRELOAD on to those that it starts. */
-	const bool cuts_off_children = !stays || program_privilege(path);
+	if ((start->becomes && command_pid == getpid() && !getenv(ENV_IPOIB)) ||
+	    program_uses_rdma(path) ||
+	    (cuts_off_children && names_rdma_program(start->words, other)))
+		unreached_report(STDERR_FILENO, start->name, obstacle);
+}
 
-	if ((is_command && !getenv(ENV_IPOIB)) || program_uses_rdma(path) ||
-	    (cuts_off_children && names_rdma_program(words, path)))
-		program_warn(name, obstacle);
+/* Installs the filter, or warns. True if the program must instead start by way of the launcher. */
+static bool reach(const struct start *start, const char *path)
+{
+	if (!stays_on_fabric(start->environment)) {
+		warn_of(start, path,
+		        "is started without LD_PRELOAD or " ENV_HOST " in its environment", true);
+		return false;
+	}
+	const struct program program = program_examine(path);
+
+	if (program.obstacle)
+		warn_of(start, path, program.obstacle, program_privilege(path));
+	if (program.obstacle || program.kind == PROGRAM_GLIBC || filter_is_installed() ||
+	    sys(faccessat, AT_FDCWD, path, X_OK) < 0)
+		return false;
+	if (!start->by_fd && (!start->becomes || seccomp_needs_launcher(program.kind)))
+		return true;
+	const char *obstacle = seccomp_enter();
+
+	if (obstacle)
+		warn_of(start, path, obstacle, false);
+	return false;
 }
 
 /* A crash handler starts its reporter from there, with little room to spare. */
@@ -90,13 +119,39 @@ static bool is_on_signal_stack(void)
 	return sys(sigaltstack, NULL, &stack) == 0 && stack.ss_flags & SS_ONSTACK;
 }
 
-static void examine(const char *name, bool searches, char *const *words, char *const *environment,
-                    bool becomes)
+static bool is_examined(const char *name)
 {
-	if (command_pid && !path_is_null(name) && !is_on_signal_stack() &&
-	    (searches || strchr(name, '/')) && !is_softband(program_invocation_name) &&
-	    !is_softband(name))
-		warn_if_leaving(name, words, environment, becomes && command_pid == getpid());
+	return command_pid && !path_is_null(name) && !is_on_signal_stack() &&
+	       !is_softband(program_invocation_name) && !is_softband(name);
+}
+
+/* The launcher, and the program that it is to execute. */
+struct launch {
+	char launcher[PATH_MAX], path[PATH_MAX];
+};
+
+static bool plan_launch(const struct start *start, struct launch *launch)
+{
+	const bool is_local = !start->searches && !strchr(start->name, '/');
+
+	snprintf(launch->launcher, PATH_MAX, "%s%s", is_local ? "./" : "", start->name);
+	return program_find(launch->launcher, launch->path) && reach(start, launch->path) &&
+	       seccomp_find_launcher(launch->launcher);
+}
+
+/* A struct launch that lasts until the caller returns, or NULL to start the program as it is. */
+#define EXAMINE(program, ...)                                                                      \
+	({                                                                                         \
+		struct launch *launch_ = is_examined(program) ? alloca(sizeof(*launch_)) : NULL;   \
+		launch_ &&plan_launch(&(struct start){ program, __VA_ARGS__ }, launch_) ? launch_  \
+											: NULL;    \
+	})
+
+static bool takes_preload(const char *path)
+{
+	const struct program program = program_examine(path);
+
+	return !program.obstacle && (program.kind == PROGRAM_GLIBC || program.kind == PROGRAM_GO);
 }
 
 __attribute__((noinline)) static bool lacks_preload(const char *name, char *const *environment)
@@ -105,7 +160,7 @@ __attribute__((noinline)) static bool lacks_preload(const char *name, char *cons
 
 	return program_find(name, path) &&
 	       (!stays_on_fabric(environment) || !find_variable(environment, ENV_SDP "=") ||
-	        program_obstacle(path));
+	        !takes_preload(path));
 }
 
 /* To wait for such a program would be in vain, and one of its children might arrive instead. */
@@ -129,10 +184,21 @@ static enum relay_verb verb_for(const char *name, char *const *environment)
 		result_;                                                                           \
 	})
 
+static int exec_launcher(const struct launch *launch, char *const words[],
+                         char *const environment[])
+{
+	char **launch_words = LAUNCH_WORDS(launch->path, words);
+
+	return EXEC(verb_for(launch->path, environment),
+	            real()->execve(launch->launcher, launch_words, environment));
+}
+
 EXPORT int execve(const char *path, char *const words[], char *const environment[])
 {
-	examine(path, false, words, environment, true);
-	return EXEC(verb_for(path, environment), real()->execve(path, words, environment));
+	const struct launch *launch = EXAMINE(path, words, environment, .becomes = true);
+
+	return launch ? exec_launcher(launch, words, environment)
+	              : EXEC(verb_for(path, environment), real()->execve(path, words, environment));
 }
 
 EXPORT int execv(const char *path, char *const words[])
@@ -142,8 +208,12 @@ EXPORT int execv(const char *path, char *const words[])
 
 EXPORT int execvpe(const char *name, char *const words[], char *const environment[])
 {
-	examine(name, true, words, environment, true);
-	return EXEC(verb_for(name, environment), real()->execvpe(name, words, environment));
+	const struct launch *launch =
+		EXAMINE(name, words, environment, .searches = true, .becomes = true);
+
+	return launch ? exec_launcher(launch, words, environment)
+	              : EXEC(verb_for(name, environment),
+	                     real()->execvpe(name, words, environment));
 }
 
 EXPORT int execvp(const char *name, char *const words[])
@@ -151,14 +221,33 @@ EXPORT int execvp(const char *name, char *const words[])
 	return execvpe(name, words, environ);
 }
 
+__attribute__((noinline)) static void examine_at(int directory, const char *name,
+                                                 char *const words[], char *const environment[])
+{
+	char path[PATH_MAX];
+
+	if (name[0] == '/' || directory == AT_FDCWD)
+		snprintf(path, sizeof(path), "%s", name);
+	else
+		snprintf(path, sizeof(path), "/proc/self/fd/%d%s%s", directory, *name ? "/" : "",
+		         name);
+	reach(&(struct start){ words && *words ? *words : path, words, environment, .becomes = true,
+	                       .by_fd = true },
+	      path);
+}
+
 EXPORT int fexecve(int fd, char *const words[], char *const environment[])
 {
+	if (is_examined(""))
+		examine_at(fd, "", words, environment);
 	return EXEC(RELAY_PASS, real()->fexecve(fd, words, environment));
 }
 
 EXPORT int execveat(int directory, const char *path, char *const words[], char *const environment[],
                     int flags)
 {
+	if (is_examined(path))
+		examine_at(directory, path, words, environment);
 	return EXEC(RELAY_PASS,
 	            (int)libc_syscall(SYS_execveat, directory, path, words, environment, flags));
 }
@@ -226,8 +315,12 @@ EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_acti
                        const posix_spawnattr_t *attributes, char *const words[],
                        char *const environment[])
 {
-	examine(path, false, words, environment, false);
+	const struct launch *launch = EXAMINE(path, words, environment, .searches = false);
+
 	streams_pass_over_exec(verb_for(path, environment));
+	if (launch)
+		return real()->posix_spawn(pid, launch->launcher, actions, attributes,
+		                           LAUNCH_WORDS(launch->path, words), environment);
 	return real()->posix_spawn(pid, path, actions, attributes, words, environment);
 }
 
@@ -235,7 +328,11 @@ EXPORT int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_act
                         const posix_spawnattr_t *attributes, char *const words[],
                         char *const environment[])
 {
-	examine(name, true, words, environment, false);
+	const struct launch *launch = EXAMINE(name, words, environment, .searches = true);
+
 	streams_pass_over_exec(verb_for(name, environment));
+	if (launch)
+		return real()->posix_spawn(pid, launch->launcher, actions, attributes,
+		                           LAUNCH_WORDS(launch->path, words), environment);
 	return real()->posix_spawnp(pid, name, actions, attributes, words, environment);
 }

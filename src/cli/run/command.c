@@ -2,20 +2,37 @@
 
 #include "base/program.h"
 #include "cli/cli.h"
+#include "daemon/installed.h"
 #include "subnet/directory.h"
+#include "subnet/unreached.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+/* Returns on failure. */
+static void exec_filtered(const char *path, char **command)
+{
+	char launcher[PATH_MAX];
+
+	if (installed_file(SECCOMP_PROGRAM, launcher, NULL) == 0)
+		execv(launcher, LAUNCH_WORDS(path, command));
+}
+
 int run_exec(char **command)
 {
 	char path[PATH_MAX];
-	const char *obstacle = program_find(command[0], path) ? program_obstacle(path) : NULL;
+	struct program program = { PROGRAM_GLIBC, NULL };
 
+	if (program_find(command[0], path) && access(path, X_OK) == 0)
+		program = program_examine(path);
+	if (!program.obstacle && program.kind != PROGRAM_GLIBC && getenv(ENV_HOST)) {
+		exec_filtered(path, command);
+		program.obstacle = "needs " SECCOMP_PROGRAM ", which is not installed";
+	}
 	/* A real interface needs no preload. */
-	if (obstacle && (!getenv(ENV_IPOIB) || program_uses_rdma(path)))
-		program_warn(command[0], obstacle);
+	if (program.obstacle && (!getenv(ENV_IPOIB) || program_uses_rdma(path)))
+		unreached_report(STDERR_FILENO, command[0], program.obstacle);
 	execvp(command[0], command);
 	const int cause = errno;
 

@@ -21,7 +21,7 @@ int run_start(void *context);
  */
 int run_join(const char *host, struct error *err);
 
-/* Executes the command, after a warning if no preload can reach it. Returns on failure. */
+/* Executes the command, under the seccomp filter if it needs that. Returns on failure. */
 int run_exec(char **command);
 
 /* Places this process on the host `index`. `lease` is NULL unless the fabric is automatic. */

@@ -28,7 +28,7 @@ void read_program(struct sim *sim, struct input bytes)
 	assert_int_equal(fchdir(sim->directory), 0);
 	put_file("a", input_piece(&bytes, UINT8_MAX));
 	put_file("b", bytes);
-	program_obstacle("a");
+	program_examine("a");
 	program_uses_rdma("b");
 	assert_int_equal(fchdir(home), 0);
 	sys_close(home);
