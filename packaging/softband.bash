@@ -41,6 +41,6 @@ _softband() {
 			;;
 		esac
 	done
-	[[ ${COMPREPLY-} == *[=:] ]] && compopt -o nospace
+	[[ ${COMPREPLY-} == *[=:/] ]] && compopt -o nospace
 	return 0
 } && complete -F _softband softband

@@ -1,9 +1,10 @@
-/* softband capture start FILE | stop */
+/* softband capture start FILE [HOST|SWITCH|PORT] | stop */
 #include "cli/capture.h"
 
 #include "base/sys.h"
 #include "cli/cli.h"
 #include "cli/lifecycle.h"
+#include "cli/target.h"
 #include "daemon/supervisor/capture_sink.h"
 
 #include <inttypes.h>
@@ -47,17 +48,20 @@ static int create(const char *path)
 }
 
 /* The file is opened here, so that its path and permissions are the caller's. */
-static int start_capture(const struct fabric *fabric, const char *path)
+static int start_capture(const struct fabric *fabric, const char *path, const char *name)
 {
 	struct capture_answer answer;
+	struct selection ports = EVERY_PORT;
 
+	if (name && !target_ports(fabric, name, &ports))
+		return EXIT_FAILURE;
 	if (fabric->root->capturing)
 		return already_running();
 	const int file = create(path);
 
 	if (file < 0)
 		return cli_fail("cannot create %s: %s", path, strerror(errno));
-	const int result = capture_sink_ask(fabric->directory, TAP_START, file, &answer);
+	const int result = capture_sink_ask(fabric->directory, TAP_START, file, ports, &answer);
 
 	close(file);
 	if (result < 0)
@@ -94,7 +98,7 @@ void capture_finish(int directory)
 	struct capture_answer answer;
 
 	if (announce_stop(directory) && supervisor_ping(directory, NULL) == 0 &&
-	    capture_sink_ask(directory, TAP_STOP, -1, &answer) == 0 && answer.error &&
+	    capture_sink_ask(directory, TAP_STOP, -1, EVERY_PORT, &answer) == 0 && answer.error &&
 	    answer.error != ESRCH)
 		incomplete(answer.error);
 }
@@ -102,7 +106,7 @@ void capture_finish(int directory)
 static int stop_capture(const struct fabric *fabric)
 {
 	struct capture_answer answer;
-	const int result = capture_sink_ask(fabric->directory, TAP_STOP, -1, &answer);
+	const int result = capture_sink_ask(fabric->directory, TAP_STOP, -1, EVERY_PORT, &answer);
 
 	if (result < 0)
 		return unanswered(result);
@@ -119,11 +123,12 @@ static int stop_capture(const struct fabric *fabric)
 
 int cmd_capture(int argc, char **argv)
 {
-	const bool starts = argc == 3 && strcmp(argv[1], "start") == 0;
+	const bool starts = (argc == 3 || argc == 4) && strcmp(argv[1], "start") == 0;
 	const bool stops = argc == 2 && strcmp(argv[1], "stop") == 0;
 
 	if (!starts && !stops)
-		return cli_usage("capture", "expected `start FILE` or `stop`");
+		return cli_usage("capture",
+		                 "expected `start FILE`, perhaps with what to watch, or `stop`");
 	if (stops) {
 		const int directory = directory_open(false, NULL, NULL);
 
@@ -135,5 +140,5 @@ int cmd_capture(int argc, char **argv)
 
 	if (!fabric)
 		return EXIT_FAILURE;
-	return starts ? start_capture(fabric, argv[2]) : stop_capture(fabric);
+	return starts ? start_capture(fabric, argv[2], argv[3]) : stop_capture(fabric);
 }

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 
 #define OR "\n       "
+#define PORT_HELP                                                                                  \
+	"PORT is SWITCH/N, HOST/DEVICE[/N] or an address; HOST/N is port N of each adapter.\n"
 
 static int cmd_help(int argc, char **argv)
 {
@@ -106,14 +108,14 @@ static const struct command COMMANDS[] = {
 	  "softband down",
 	  "Programs that are still on it get a fatal device event.\n" },
 	{ "status", cmd_status, "show the hosts, or one host's settings, ports and counters",
-	  "softband status [HOST] [--json]" OR
+	  "softband status [HOST|SWITCH|PORT] [--json]" OR
 	  "softband status --all [--json]" OR
 	  "softband status --dot",
 	  "--all lists the fabrics that are up, those of `run --private` too.\n"
-	  "--dot draws the fabric for Graphviz, with failed links in red.\n" },
+	  "--dot draws the fabric for Graphviz, with failed links in red.\n" PORT_HELP },
 	{ "set", cmd_set, "change a host's settings",
 	  "softband set HOST|all KEY=VALUE..." OR
-	  "softband set SWITCH[/PORT]|HOST/PORT port.mtu=VALUE",
+	  "softband set SWITCH|PORT port.mtu=VALUE",
 	  "Settings take effect at once, for new connections. `softband status HOST` lists every\n"
 	  "key. The value `default` restores one. The main keys:\n"
 	  "  adapter      MODEL, FILE               the host's adapters, while none is open\n"
@@ -143,29 +145,33 @@ static const struct command COMMANDS[] = {
 	  "  Default=0x7fff, ipoib : ALL=limited, n1=full ;\n" },
 	{ "wait", cmd_wait, "return once something listens on a host's port",
 	  "softband wait HOST:PORT [--timeout SECONDS]",
-	  "Waits for the fabric, then for an RDMA, SDP or TCP listener. Gives up after 30 seconds.\n" },
+	  "Waits for the fabric, then for an RDMA, SDP or TCP listener. Gives up after 30 seconds.\n"
+	  "An address or HOST/DEVICE[/N], in place of HOST, asks for a listener that serves that port.\n" },
 	{ "capture", cmd_capture, "record the fabric's packets for Wireshark",
-	  "softband capture start FILE" OR "softband capture stop", "" },
+	  "softband capture start FILE [HOST|SWITCH|PORT]" OR "softband capture stop",
+	  "With a name, it records only what those ports send and receive.\n" PORT_HELP },
 	{ "trace", cmd_trace, "record a timeline of requests for Perfetto",
 	  "softband trace start FILE" OR "softband trace stop",
 	  "FILE is JSON, for ui.perfetto.dev. It shows each request from its post to its poll, arrows\n"
 	  "from Sends to their receives, CM events and faults. Programs may be running already.\n" },
 	{ "fault", cmd_fault, "lose packets, fail verbs, pull cables or cut the power",
-	  "softband fault drop|corrupt|duplicate|reorder|delay=TIME [--from HOST] [--to HOST]" OR
+	  "softband fault drop|corrupt|duplicate|reorder|delay=TIME" OR
+	  "               [--from HOST|SWITCH|PORT] [--to HOST|SWITCH|PORT]" OR
 	  "               [--match KIND] [--after N] [--count N] [--rate P] [--seed S]" OR
-	  "softband fault error=STATUS|verb=NAME --host HOST [--match send|recv]" OR
+	  "softband fault error=STATUS|verb=NAME --host HOST[/DEVICE[/N]] [--match send|recv]" OR
 	  "               [--after N] [--count N] [--rate P] [--seed S]" OR
-	  "softband fault port-down|port-up HOST|SWITCH[/PORT]" OR
+	  "softband fault port-down|port-up HOST|SWITCH|PORT" OR
 	  "softband fault crash HOST" OR
 	  "softband fault list [--json]" OR
 	  "softband fault remove ID" OR
 	  "softband fault clear",
+	  PORT_HELP
 	  "KIND is cm.req, cm.rep, cm.rtu, cm.rej, cm.dreq, cm.drep, cm, send, write, read, atomic\n"
 	  "or ack. STATUS is a completion status such as rem_access_err, and NAME a verb such as\n"
 	  "reg_mr. The same seed and the same traffic give the same faults.\n"
 	  "`list` shows each rule's ID. That of a disabled port or a crashed host is its name.\n" },
 	{ "srp", cmd_srp, "serve, find and use disks over the fabric",
-	  "softband srp serve [--host HOST] [--port PORT] [--read-only]" OR
+	  "softband srp serve [--host HOST] [--port N] [--read-only]" OR
 	  "                   [--allow INITIATOR,... | --allow-any] FILE..." OR
 	  "softband srp list [--host HOST] [--json]" OR
 	  "softband srp nbd [--host HOST] [--lun N] [--timeout SECONDS] --socket PATH TARGET",
@@ -179,7 +185,7 @@ static const struct command COMMANDS[] = {
 	  "Failures are kept after the fabric has ended. A hang is explained while it lasts.\n"
 	  "--clear forgets the failures once it has printed them.\n" },
 	{ "queues", cmd_queues, "show each program's queues, and what its threads wait for",
-	  "softband queues [HOST] [--json] [--watch]",
+	  "softband queues [HOST[/DEVICE[/N]]] [--json] [--watch]",
 	  "Lists QPs, SRQs, CQs and CM IDs. It disturbs nothing, and works on a stopped program.\n"
 	  "--watch redraws every second, with rates; with --json it prints a line each time.\n"
 	  "For a private job, set SOFTBAND_FABRIC to the name that `softband status --all` lists.\n" },

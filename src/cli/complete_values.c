@@ -8,6 +8,7 @@
 #include "report/freedom.h"
 #include "stack/settings.h"
 #include "subnet/adapter/catalog.h"
+#include "subnet/selection.h"
 #include "wire/mtu.h"
 
 #include <ctype.h>
@@ -28,7 +29,35 @@ static void offer_owners(const char *prefix, bool switches, const char *suffix)
 		printf("word %s%s%s\n", prefix, fabric.hosts[host].name, suffix);
 	for (uint32_t node = 0; switches && node < fabric.root->node_count; node++)
 		if (fabric.nodes[node].type != NODE_ADAPTER)
-			complete_word(prefix, fabric.nodes[node].description);
+			printf("word %s%s%s\n", prefix, fabric.nodes[node].description, suffix);
+	fabric_close(&fabric);
+}
+
+/* The adapters and ports whose names begin as `typed` does, which has a slash. */
+static void offer_parts(const char *prefix, const char *typed, bool switches)
+{
+	struct selection owner;
+	struct fabric fabric;
+	char name[sizeof(struct port_name)];
+	size_t length = 0;
+
+	/* The shell's backslashes are still there. */
+	for (const char *end = strrchr(typed, '/'); typed < end && length + 1 < sizeof(name);
+	     typed++)
+		name[length++] = *typed == '\\' ? *++typed : *typed;
+	name[length] = '\0';
+	if (lifecycle_open(&fabric, &(struct error){ 0 }) < 0)
+		return;
+	if ((switches ? selection_lookup : host_ports_lookup)(&fabric, name, &owner, NULL) == 0 &&
+	    !owner.number) {
+		if (owner.node == NO_INDEX)
+			host_for_each_adapter(node, &fabric, owner.host)
+				printf("word %s%s/%s\n", prefix, name, fabric.nodes[node].device);
+		else
+			for (unsigned number = 1; number <= fabric.nodes[owner.node].port_count;
+			     number++)
+				printf("word %s%s/%u\n", prefix, name, number);
+	}
 	fabric_close(&fabric);
 }
 
@@ -85,11 +114,11 @@ static bool is_among(const char *kind, const char *list)
 /* Numbers, times and addresses have nothing to offer. */
 static void offer_kind(const char *prefix, const char *kind)
 {
-	if (is_among(kind, "HOST|USER@HOST|TARGET|INITIATOR,..."))
+	if (is_among(kind, "HOST|HOST/DEVICE|HOST/DEVICE/N|PORT|USER@HOST|TARGET|INITIATOR,..."))
 		offer_owners(prefix, false, "");
 	if (is_among(kind, "HOST:PORT"))
 		offer_owners(prefix, false, ":");
-	if (is_among(kind, "SWITCH/PORT"))
+	if (is_among(kind, "SWITCH|SWITCH..."))
 		offer_owners(prefix, true, "");
 	if (is_among(kind, "FILE|FILE...|PATH|TOPOLOGY"))
 		printf("file %s\n", prefix);
@@ -134,8 +163,19 @@ static void offer_assignment(const char *prefix, char *choice, const char *typed
 	}
 }
 
+static void offer_ports(const char *prefix, const char *pattern, const char *typed)
+{
+	const bool any_port = is_among("PORT", pattern);
+
+	if (strchr(typed, '/') && (any_port || strstr(pattern, "HOST/DEVICE")))
+		offer_parts(prefix, typed, any_port);
+	else if (any_port && !is_among("SWITCH", pattern))
+		offer_owners(prefix, true, "/");
+}
+
 void complete_pattern(const char *prefix, const char *pattern, const char *typed)
 {
+	offer_ports(prefix, pattern, typed);
 	for (char choice[FORM_SIZE]; pattern_next_choice(&pattern, choice);) {
 		if (strchr(choice, '='))
 			offer_assignment(prefix, choice, typed);

@@ -37,13 +37,29 @@ static int set_ports(const struct fabric *fabric, const char *name, char **assig
 	return EXIT_SUCCESS;
 }
 
+static bool sets_port_mtu(const struct fabric *fabric, char **assignments, size_t count)
+{
+	uint16_t mtu;
+
+	for (size_t i = 0; i < count; i++)
+		if (settings_parse_port_mtu(fabric, assignments[i], &mtu, NULL) == 0)
+			return true;
+	return false;
+}
+
 static int set(const struct fabric *fabric, const char *name, char **assignments, size_t count)
 {
-	uint32_t host = NO_INDEX;
+	struct selection target = EVERY_PORT;
 	struct error err;
 
-	if (strcasecmp(name, "all") != 0 && host_lookup(fabric, name, &host, &err) < 0)
+	if (strcasecmp(name, "all") != 0 && !target_ports(fabric, name, &target))
+		return EXIT_FAILURE;
+	/* For the settings that only a whole host has, an address stands for its host. */
+	if ((target.node != NO_INDEX || target.number) &&
+	    (port_by_address_text(fabric, name) == NO_INDEX ||
+	     sets_port_mtu(fabric, assignments, count)))
 		return set_ports(fabric, name, assignments, count);
+	const uint32_t host = target.host;
 	const uint32_t node = fabric->hosts[host == NO_INDEX ? 0 : host].first_adapter;
 	const struct adapter_model *old = adapter_of(fabric, node);
 

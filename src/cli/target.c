@@ -99,8 +99,13 @@ bool target_adapter(const struct fabric *fabric, const char *text, uint32_t *nod
 		return false;
 	if (selection_is_switch(&target))
 		return refuse("%s is a switch, and only an adapter is accepted here", text);
+	const uint32_t addressed = port_by_address_text(fabric, text);
 	const bool is_whole_host = target.node == NO_INDEX;
 
+	if (addressed != NO_INDEX) {
+		*node = fabric->ports[addressed].node;
+		return true;
+	}
 	*node = is_whole_host ? fabric->hosts[target.host].first_adapter : target.node;
 	const struct selection adapter = ports_of_node(fabric, *node);
 
@@ -108,7 +113,7 @@ bool target_adapter(const struct fabric *fabric, const char *text, uint32_t *nod
 		return refuse("%s has several adapters; name one, such as %s",
 		              fabric->hosts[target.host].name,
 		              selection_name(fabric, &adapter).text);
-	if (target.number && port_by_address_text(fabric, text) == NO_INDEX)
+	if (target.number)
 		return refuse("%s is a port; name its adapter, %s", text,
 		              selection_name(fabric, &adapter).text);
 	return true;

@@ -17,7 +17,7 @@
 #define LONGEST_PAUSE (16 * MSEC)
 
 struct endpoint {
-	char host[2 * NAME_SIZE];
+	char host[sizeof(struct port_name)];
 	uint16_t port;
 };
 
@@ -36,22 +36,22 @@ static bool parse_endpoint(const char *text, struct endpoint *endpoint)
 	return true;
 }
 
-static bool listens(const struct fabric *fabric, uint32_t host, uint16_t port)
+static bool listens(const struct fabric *fabric, struct selection where, uint16_t port)
 {
 	static const enum cma_space SPACES[] = { CMA_SPACE_TCP, CMA_SPACE_UDP, CMA_SPACE_IB,
 		                                 CMA_SPACE_IPOIB, CMA_SPACE_SDP };
 
 	for (size_t i = 0; i < ARRAY_SIZE(SPACES); i++)
-		if (cm_is_listening(fabric, host, cma_service_id(SPACES[i], port)))
+		if (cm_is_listening_on(fabric, &where, cma_service_id(SPACES[i], port)))
 			return true;
 	/* Under --ipoib each host has a network of its own, and ours is no guide to another's. */
-	const pid_t driver = ipoib_driver_pid(fabric, host);
+	const pid_t driver = ipoib_driver_pid(fabric, where.host);
 	const struct process_record *supervisor =
 		pool_find(&fabric->segment, POOL_PROCESS, fabric->root->supervisor);
 
-	return (driver && tcp_listens_beside(driver, fabric, fabric->directory, host, port)) ||
+	return (driver && tcp_listens_beside(driver, fabric, fabric->directory, where, port)) ||
 	       tcp_listens_beside(getenv(ENV_IPOIB) && supervisor ? supervisor->pid : getpid(),
-	                          fabric, fabric->directory, host, port);
+	                          fabric, fabric->directory, where, port);
 }
 
 /* Under `softband explore`: whether all else in the job is stuck, so that time cannot help. */
@@ -68,15 +68,16 @@ static bool is_hopeless(const struct fabric *fabric)
 static int look(const struct endpoint *endpoint, struct error *err)
 {
 	struct fabric fabric;
-	uint32_t host;
+	struct selection where;
 	int result = lifecycle_open(&fabric, err);
 
 	if (result < 0)
 		return result;
-	result = host_lookup(&fabric, endpoint->host, &host, err);
-	if (result == 0 && !listens(&fabric, host, endpoint->port))
+	result = host_ports_lookup(&fabric, endpoint->host, &where, err);
+	if (result == 0 && !listens(&fabric, where, endpoint->port))
 		result = fail(err, is_hopeless(&fabric) ? ETIMEDOUT : EAGAIN,
-		              "nothing listens on %s:%u", fabric.hosts[host].name, endpoint->port);
+		              "nothing listens on %s:%u", selection_name(&fabric, &where).text,
+		              endpoint->port);
 	fabric_close(&fabric);
 	return result;
 }

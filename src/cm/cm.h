@@ -191,6 +191,9 @@ bool cm_is_established(const struct cm_id *id);
 
 /* Reports on the fabric, which need no process and no lock. */
 bool cm_is_listening(const struct fabric *fabric, uint32_t host, uint64_t service_id);
+/* The same, on any of these ports of one host. */
+bool cm_is_listening_on(const struct fabric *fabric, const struct selection *ports,
+                        uint64_t service_id);
 
 enum cm_counter {
 	CM_COUNT_REQS_SENT, /* attempts, without their repeats */

@@ -80,16 +80,28 @@ struct listener_record *listener_for(const struct cm *cm, uint32_t port,
 	return best;
 }
 
-bool cm_is_listening(const struct fabric *fabric, uint32_t host, uint64_t service_id)
+bool cm_is_listening_on(const struct fabric *fabric, const struct selection *ports,
+                        uint64_t service_id)
 {
 	struct index index;
 
 	if (listener_index_open(&index, fabric))
 		return false;
-	index_for_each(struct listener_record, listener, &index, key_of(host, service_id))
-		if (serves(fabric, listener, host, service_id))
+	index_for_each(struct listener_record, listener, &index, key_of(ports->host, service_id)) {
+		const uint32_t port = listener->service.port;
+
+		if (serves(fabric, listener, ports->host, service_id) &&
+		    (port == NO_INDEX || selection_has(fabric, ports, port)))
 			return true;
+	}
 	return false;
+}
+
+bool cm_is_listening(const struct fabric *fabric, uint32_t host, uint64_t service_id)
+{
+	const struct selection ports = ports_of_host(host);
+
+	return cm_is_listening_on(fabric, &ports, service_id);
 }
 
 static bool has_duplicate(const struct cm *cm, const struct listener_record *ours)

@@ -1,5 +1,6 @@
 #include "link/fault.h"
 
+#include "link/route.h"
 #include "loop/trace.h"
 #include "wire/cm_message.h"
 #include "wire/mad.h"
@@ -112,10 +113,10 @@ size_t faults_list(const struct fabric *fabric, struct fault_report reports[FAUL
 	return count;
 }
 
-static bool covers(const struct fault_rule *rule, uint32_t from, uint32_t to)
+static bool may_cover(const struct fabric *fabric, const struct fault_rule *rule, uint32_t from,
+                      uint32_t to)
 {
-	return (rule->from == NO_INDEX || rule->from == from) &&
-	       (rule->to == NO_INDEX || rule->to == to);
+	return port_may_use(fabric, from, &rule->from) && port_may_use(fabric, to, &rule->to);
 }
 
 struct fault_reach faults_reach(const struct fabric *fabric, uint32_t near, uint32_t far)
@@ -129,8 +130,9 @@ struct fault_reach faults_reach(const struct fabric *fabric, uint32_t near, uint
 		if (slot->struck >= rule->count || rule->action == FAULT_VERB)
 			continue;
 		if (rule->action == FAULT_ERROR) {
-			reach.requests |= rule->from == near;
-		} else if (covers(rule, near, far) || covers(rule, far, near)) {
+			reach.requests |= selection_has(fabric, &rule->from, near);
+		} else if (may_cover(fabric, rule, near, far) ||
+		           may_cover(fabric, rule, far, near)) {
 			const bool data = rule->kind < KIND_CM;
 
 			reach.data |= data;
@@ -142,10 +144,12 @@ struct fault_reach faults_reach(const struct fabric *fabric, uint32_t near, uint
 	return reach;
 }
 
-static bool matches(const struct fault_rule *rule, const struct fault_event *event)
+static bool matches(const struct fabric *fabric, const struct fault_rule *rule,
+                    const struct fault_event *event)
 {
 	if (rule->action < event->first || rule->action > event->last ||
-	    !covers(rule, event->from, event->to))
+	    !passage_uses(fabric, &event->passage, &rule->from, PORT_SENDS) ||
+	    !passage_uses(fabric, &event->passage, &rule->to, PORT_RECEIVES))
 		return false;
 	if (rule->action == FAULT_VERB)
 		return rule->value == event->verb;
@@ -181,11 +185,12 @@ struct fault_verdict faults_judge(const struct fabric *fabric, const struct faul
 	for (size_t index = 0; (slot = next_rule(fabric, &index));) {
 		const struct fault_rule *rule = &slot->rule;
 
-		if (!matches(rule, event) || !strikes(fabric, slot))
+		if (!matches(fabric, rule, event) || !strikes(fabric, slot))
 			continue;
-		trace_note_fabric(
-			fabric, .kind = TRACE_RULE_STRUCK,
-			.rule = { rule->value, rule->action, event->kind, event->from, event->to });
+		trace_note_fabric(fabric, .kind = TRACE_RULE_STRUCK,
+		                  .rule = { rule->value, rule->action, event->kind,
+		                            port_host_index(fabric, event->passage.source),
+		                            port_host_index(fabric, event->passage.target) });
 		verdict.struck[rule->action] = true;
 		if (rule->action == FAULT_DELAY)
 			verdict.delay += rule->value;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "subnet/fabric.h"
+#include "link/passage.h"
 #include "wire/packet.h"
 
 DECLARE_ID(AREA_FAULTS);
@@ -76,7 +76,7 @@ struct fault_rule {
 	enum fault_action action;
 	uint64_t value; /* the delay, the enum ibv_wc_status or the enum fault_verb */
 	enum fault_kind kind;
-	uint32_t from, to; /* hosts, or NO_INDEX for any; errors and verbs happen on `from` */
+	struct selection from, to; /* which send and receive; errors and verbs happen on `from` */
 	uint64_t after, count, seed;
 	double rate;
 };
@@ -95,11 +95,11 @@ bool faults_remove(const struct fabric *fabric, uint32_t id);
 /* In the order in which they were added. */
 size_t faults_list(const struct fabric *fabric, struct fault_report reports[FAULT_RULES_MAX]);
 
-/* What the rules may still do to traffic between two hosts, in either direction. */
+/* What the rules may still do to traffic between two ports, in either direction. */
 struct fault_reach {
 	bool data, management;
 	bool delays;   /* data may be delayed or reordered */
-	bool requests; /* work requests on the first host may fail */
+	bool requests; /* work requests on the first port may fail */
 };
 
 struct fault_reach faults_reach(const struct fabric *fabric, uint32_t near, uint32_t far);
@@ -107,7 +107,7 @@ struct fault_reach faults_reach(const struct fabric *fabric, uint32_t near, uint
 /* One packet, work request or call, for the rules to judge. */
 struct fault_event {
 	enum fault_action first, last; /* the actions that apply to it */
-	uint32_t from, to;
+	struct passage passage; /* a request has only a source, and a call its adapter's port 0 */
 	enum fault_kind kind;
 	enum fault_verb verb;
 };

@@ -44,6 +44,11 @@ static struct route copy_route(uint32_t source, uint32_t target, uint16_t mlid)
 	return (struct route){ .source = source, .target = target, .dlid = mlid, .mtu = MTU_MAX };
 }
 
+static struct passage passage_of(const struct route *route)
+{
+	return (struct passage){ route->source, route->target, route->dlid };
+}
+
 static void show_to_tap(struct link *link, const struct packet *packet, bool corrupted)
 {
 	tap_packet(&link->tap, packet, corrupted);
@@ -62,14 +67,14 @@ static void capture(const struct transit *transit)
 		broken->port == transit->route->source &&
 		(broken->cause == DROP_PORT_DOWN || broken->cause == DROP_POWERED_OFF);
 
-	if (fabric->root->capturing && !never_sent && is_real(transit->packet) &&
-	    !packet_is_multicast(transit->packet))
+	if (tap_wants(fabric, passage_of(transit->route)) && !never_sent &&
+	    is_real(transit->packet) && !packet_is_multicast(transit->packet))
 		show_to_tap(transit->link, transit->packet, transit->corrupted);
 }
 
-void link_capture(struct link *link, const struct packet *packet)
+void link_capture(struct link *link, const struct packet *packet, struct passage passage)
 {
-	if (link->fabric->root->capturing)
+	if (tap_wants(link->fabric, passage))
 		show_to_tap(link, packet, false);
 }
 
@@ -235,8 +240,7 @@ static void travel_under_rules(struct transit *transit)
 	const struct fault_event event = {
 		.first = FAULT_DROP,
 		.last = FAULT_DELAY,
-		.from = port_host_index(fabric, transit->route->source),
-		.to = port_host_index(fabric, transit->route->target),
+		.passage = passage_of(transit->route),
 		.kind = fault_kind_of(transit->packet),
 	};
 	const struct fault_verdict verdict = faults_judge(fabric, &event);
@@ -283,7 +287,9 @@ static void multicast(const struct transit *transit)
 	struct copier copier = { .spread.reach = send_copy, .original = transit };
 
 	if (fabric->ports[transit->route->source].state == PORT_ACTIVE)
-		link_capture(transit->link, transit->packet);
+		link_capture(transit->link, transit->packet,
+		             (struct passage){ transit->route->source, NO_INDEX,
+		                               transit->packet->address.dlid });
 	multicast_spread(fabric, transit->route->source, transit->packet, &copier.spread);
 	if (transit->drop && copier.spread.drop.cause)
 		*transit->drop = copier.spread.drop;
@@ -340,31 +346,32 @@ void link_close(struct link *link)
 	link_call(link, close);
 }
 
-int link_fault_status(struct link *link, uint32_t host, bool receive)
+int link_fault_status(struct link *link, uint32_t port, bool receive)
 {
 	const struct fault_event event = {
 		.first = FAULT_ERROR,
 		.last = FAULT_ERROR,
-		.from = host,
+		.passage = { port, NO_INDEX },
 		.kind = receive ? KIND_RECV : KIND_SEND,
 	};
 
 	return faults_judge(link->fabric, &event).status;
 }
 
-int link_fault_verb(struct link *link, uint32_t host, const char *verb)
+int link_fault_verb(struct link *link, uint32_t node, const char *verb)
 {
 	if (likely(!segment_find_area(&link->fabric->segment, AREA_FAULTS)))
 		return 0;
+	const struct node *adapter = &link->fabric->nodes[node];
 	const struct fault_event event = {
 		.first = FAULT_VERB,
 		.last = FAULT_VERB,
-		.from = host,
+		.passage = { adapter->first_port, NO_INDEX },
 		.verb = (enum fault_verb)vocabulary_find(&fault_verbs, verb),
 	};
 
 	if (!faults_judge(link->fabric, &event).struck[FAULT_VERB])
 		return 0;
-	journal_add(link->fabric, host, FAULT_VERB_STRUCK, verb);
+	journal_add(link->fabric, adapter->host, FAULT_VERB_STRUCK, verb);
 	return event.verb == VERB_MODIFY_QP ? EINVAL : ENOMEM;
 }

@@ -46,7 +46,7 @@ struct route {
 	bool delays;         /* a rule may delay or reorder them */
 	bool external;       /* it leaves by the link type, and so is watched and delays too */
 	bool checks_gids;    /* the GID table of either end has changed */
-	bool fails_requests; /* an error= rule may match the source's host */
+	bool fails_requests; /* an error= rule may match the source */
 	uint32_t clear_below; /* smaller payloads simply arrive; zero if any needs a look */
 	struct drop broken;
 	/* Traffic is tallied here by the one sender, and added to the ports' counters later. */
@@ -111,7 +111,7 @@ void link_flush(struct link *link);
 	(link_has(link, flows) ? (link)->type->flows->operation(link, ##__VA_ARGS__) : (void)0)
 
 /* Shows a capture, if one is running, a real packet that travels by other means. */
-void link_capture(struct link *link, const struct packet *packet);
+void link_capture(struct link *link, const struct packet *packet, struct passage passage);
 
 /* Counts a packet as lost at a port, and describes the loss. */
 struct drop port_drop(const struct fabric *fabric, uint32_t port, enum drop_cause cause,
@@ -195,6 +195,6 @@ static inline void link_send(struct link *link, struct route *route, const struc
 }
 
 /* The enum ibv_wc_status that a fault rule gives to this work request of the host's, or 0. */
-int link_fault_status(struct link *link, uint32_t host, bool receive);
+int link_fault_status(struct link *link, uint32_t port, bool receive);
 /* The errno that a fault rule gives to this call of a verb ("reg_mr", "create_qp"), or 0. */
-int link_fault_verb(struct link *link, uint32_t host, const char *verb);
+int link_fault_verb(struct link *link, uint32_t node, const char *verb);

@@ -231,8 +231,7 @@ COLD void route_trace(const struct fabric *fabric, struct route *route, uint32_t
 
 	route_settle(fabric, route);
 	const bool whole = route_probe(fabric, source, dlid, &way);
-	const struct fault_reach reach = faults_reach(fabric, port_host_index(fabric, source),
-	                                              port_host_index(fabric, way.target));
+	const struct fault_reach reach = faults_reach(fabric, source, way.target);
 
 	route->source = source;
 	route->dlid = dlid;
@@ -240,7 +239,7 @@ COLD void route_trace(const struct fabric *fabric, struct route *route, uint32_t
 	route->mtu = way.mtu;
 	route->broken = way.broken;
 	route->external = fabric->root->gateway && dlid == fabric->ports[fabric->root->gateway].lid;
-	route->watched = route->external || reach.data || fabric->root->capturing;
+	route->watched = route->external || reach.data || tap_may_want(fabric, source, way.target);
 	route->watches_cm = reach.management;
 	route->delays = route->external || reach.delays;
 	route->fails_requests = reach.requests || points_of(fabric);

@@ -41,6 +41,22 @@ static int connected_socket(struct tap *tap)
 	return known;
 }
 
+bool tap_wants(const struct fabric *fabric, struct passage passage)
+{
+	const struct selection *ports = &fabric->root->captured;
+
+	return fabric->root->capturing && (passage_uses(fabric, &passage, ports, PORT_SENDS) ||
+	                                   passage_uses(fabric, &passage, ports, PORT_RECEIVES));
+}
+
+bool tap_may_want(const struct fabric *fabric, uint32_t near, uint32_t far)
+{
+	const struct selection *ports = &fabric->root->captured;
+
+	return fabric->root->capturing &&
+	       (port_may_use(fabric, near, ports) || port_may_use(fabric, far, ports));
+}
+
 void tap_packet(struct tap *tap, const struct packet *packet, bool corrupted)
 {
 	const int fd = connected_socket(tap);

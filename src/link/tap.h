@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "link/passage.h"
 #include "wire/packet.h"
 
 #include <stdatomic.h>
@@ -23,7 +24,10 @@ enum tap_verb {
 struct tap_datagram {
 	nsec_t time; /* CLOCK_REALTIME */
 	enum tap_verb verb;
-	uint8_t bytes[PACKET_MAX + ICRC_SIZE + VCRC_SIZE]; /* sent without the CRCs */
+	union {
+		uint8_t bytes[PACKET_MAX + ICRC_SIZE + VCRC_SIZE]; /* sent without the CRCs */
+		struct selection ports;                            /* with a command */
+	};
 };
 
 #define TAP_HEADER_SIZE offsetof(struct tap_datagram, bytes)
@@ -36,6 +40,11 @@ struct tap {
 	int directory;
 	_Atomic int socket; /* negative until the first packet */
 };
+
+/* Whether a capture runs, and its ports send or receive the packet. */
+bool tap_wants(const struct fabric *fabric, struct passage passage);
+/* The same, for any packet between two ports. */
+bool tap_may_want(const struct fabric *fabric, uint32_t near, uint32_t far);
 
 /* From any thread. */
 void tap_packet(struct tap *tap, const struct packet *packet, bool corrupted);

@@ -64,7 +64,37 @@ static bool go_directed(struct walk *walk, struct smp_route *route)
 	return true;
 }
 
-static void capture(const struct walk *walk)
+/* A directed route is shown to the capture if any of its cables, or the part by LID, is watched. */
+static struct passage watched_part(const struct walk *walk, const struct smp_route *route)
+{
+	const struct fabric *fabric = walk->fabric;
+	struct passage part = { walk->at, NO_INDEX, walk->dlid };
+	uint32_t at = walk->at;
+	struct way way;
+
+	if (walk->dlid != LID_PERMISSIVE) {
+		route_probe(fabric, at, walk->dlid, &way);
+		at = part.target = way.target;
+		if (tap_wants(fabric, part))
+			return part;
+	}
+	for (uint8_t done = 0; route && at != NO_INDEX && done < route->count; done++) {
+		const struct node *node = port_node(fabric, at);
+		const uint8_t number = route->returning ? route->return_path[route->count - done]
+		                                        : route->initial_path[done + 1];
+
+		if (number > node->port_count)
+			break;
+		at = fabric->ports[node->first_port + number].peer;
+		part = (struct passage){ node->first_port + number, at, 0 };
+		if (tap_wants(fabric, part))
+			break;
+	}
+	return part;
+}
+
+/* `route` is NULL unless it is directed. */
+static void capture(const struct walk *walk, const struct smp_route *route)
 {
 	const struct iovec mad = { (void *)walk->mad, MAD_SIZE };
 	const struct packet packet = {
@@ -74,7 +104,8 @@ static void capture(const struct walk *walk)
 		.payload = { &mad, 1, MAD_SIZE, NULL },
 	};
 
-	link_capture(hca_link(walk->mads->hca), &packet);
+	if (walk->fabric->root->capturing)
+		link_capture(hca_link(walk->mads->hca), &packet, watched_part(walk, route));
 }
 
 /* A directed route may begin and end with a part that goes by LID. */
@@ -85,7 +116,7 @@ static bool travel_directed(struct walk *walk, struct smp_route *route)
 
 	if (near == LID_PERMISSIVE)
 		walk->slid = walk->dlid = LID_PERMISSIVE;
-	capture(walk);
+	capture(walk, route);
 	if ((near != LID_PERMISSIVE && !go_by_lid(walk)) || !go_directed(walk, route))
 		return false;
 	walk->dlid = far;
@@ -105,7 +136,7 @@ static bool travel(struct walk *walk)
 		smp_route_decode(walk->mad, &route);
 		return travel_directed(walk, &route);
 	}
-	capture(walk);
+	capture(walk, NULL);
 	return go_by_lid(walk);
 }
 

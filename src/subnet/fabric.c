@@ -49,6 +49,7 @@ int fabric_create(struct fabric *fabric, int directory, struct error *err)
 	sys(getrandom, &fabric->root->salt, sizeof(fabric->root->salt), 0);
 	fabric->root->config_epoch = 1;
 	fabric->root->link_epoch = 1;
+	fabric->root->captured = EVERY_PORT;
 	fabric->root->models[0] = catalog_entry(CATALOG_DEFAULT).model;
 	fabric->root->model_count = 1;
 	return 0;

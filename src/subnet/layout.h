@@ -146,6 +146,14 @@ struct host {
 	_Atomic uint64_t settings[SETTING_COUNT];
 };
 
+/* One switch or adapter, all the adapters of one host, or the whole fabric: see selection.h. */
+struct selection {
+	uint32_t host, node; /* NO_INDEX for a switch, and for all adapters */
+	uint8_t number;      /* of the port; zero for all */
+};
+
+#define EVERY_PORT ((struct selection){ NO_INDEX, NO_INDEX, 0 })
+
 enum link_layer {
 	LINK_INFINIBAND,
 	LINK_ETHERNET, /* see subnet/ethernet.h for both */
@@ -172,6 +180,7 @@ struct fabric_root {
 	bool provisional; /* a private job's first, which the job's own `up` may replace */
 	struct check_terms check;
 	_Atomic bool capturing, capture_stopping;
+	struct selection captured;     /* it changes only between captures */
 	_Atomic bool capture_has_gaps; /* a sender could not reach it */
 	enum link_layer link_layer;
 	struct network_interface network;

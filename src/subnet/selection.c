@@ -40,6 +40,16 @@ bool selection_has(const struct fabric *fabric, const struct selection *set, uin
 	        (!set->number || set->number == fabric->ports[port].number));
 }
 
+/* An address means its port, and so its host if that has no other with a cable. */
+static struct selection addressed(const struct fabric *fabric, uint32_t port)
+{
+	host_for_each_port(other, fabric, port_host(fabric, port))
+		if (other != port && fabric->ports[other].peer != NO_INDEX)
+			return port_alone(fabric, port);
+	return fabric->ports[port].peer == NO_INDEX ? port_alone(fabric, port)
+	                                            : ports_of_host(port_node(fabric, port)->host);
+}
+
 static bool find_adapter(const struct fabric *fabric, const char *name, struct selection *set)
 {
 	const char *slash = strchr(name, '/');
@@ -155,7 +165,7 @@ static int lookup(const struct fabric *fabric, const char *text, bool switches,
 	char name[sizeof(struct port_name)];
 
 	if (!found && port != NO_INDEX) {
-		*set = port_alone(fabric, port);
+		*set = addressed(fabric, port);
 		return 0;
 	}
 	text_copy(name, MIN(sizeof(name), (slash ? (size_t)(slash - text) : strlen(text)) + 1),

@@ -3,14 +3,6 @@
 
 #include "subnet/fabric.h"
 
-/* One switch or adapter, all the adapters of one host, or the whole fabric. */
-struct selection {
-	uint32_t host, node; /* NO_INDEX for a switch, and for all adapters */
-	uint8_t number;      /* of the port; zero for all */
-};
-
-#define ALL_PORTS ((struct selection){ NO_INDEX, NO_INDEX, 0 })
-
 static inline struct selection ports_of_host(uint32_t host)
 {
 	return (struct selection){ host, NO_INDEX, 0 };
@@ -29,7 +21,7 @@ static inline bool selection_is_switch(const struct selection *set)
 	return set->host == NO_INDEX && set->node != NO_INDEX;
 }
 
-/* With or without a cable. Only ALL_PORTS has NO_INDEX. */
+/* With or without a cable. Only EVERY_PORT has NO_INDEX. */
 bool selection_has(const struct fabric *fabric, const struct selection *set, uint32_t port);
 /* Whether the set has any port of the node. */
 bool selection_meets(const struct fabric *fabric, const struct selection *set, uint32_t node);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "subnet/address.h"
 #include "subnet/directory.h"
+#include "subnet/selection.h"
 
 #include <inttypes.h>
 #include <netinet/tcp.h>
@@ -59,13 +60,13 @@ void tcp_note_listener(int directory, const char *host, uint16_t port, int fd)
 
 struct search {
 	const struct fabric *fabric;
-	uint32_t host;
+	struct selection owners; /* of the addresses that count */
 	uint16_t port;
 	uint64_t foreign_inode; /* of the noted listener if that is another host's, or zero */
 	bool has_own, has_wildcard, has_foreign;
 };
 
-static struct search search_for(const struct fabric *fabric, int directory, uint32_t host,
+static struct search search_for(const struct fabric *fabric, int directory, struct selection owners,
                                 uint16_t port)
 {
 	struct note note = note_for(port);
@@ -73,17 +74,16 @@ static struct search search_for(const struct fabric *fabric, int directory, uint
 
 	sys(readlinkat, directory, note.name, note.text, sizeof(note.text) - 1);
 	const uint64_t inode = strtoull(note.text, &name, 10);
-	const bool is_foreign = *name && fabric_find_host(fabric, name + 1) != host;
+	const bool is_foreign = *name && fabric_find_host(fabric, name + 1) != owners.host;
 
-	return (struct search){ fabric, host, port, .foreign_inode = is_foreign ? inode : 0 };
+	return (struct search){ fabric, owners, port, .foreign_inode = is_foreign ? inode : 0 };
 }
 
 static void take_listener(struct search *search, struct in6_addr address, uint64_t inode)
 {
 	const uint32_t port = port_by_ipv6(search->fabric, &address);
 
-	search->has_own |=
-		port != NO_INDEX && port_node(search->fabric, port)->host == search->host;
+	search->has_own |= selection_has(search->fabric, &search->owners, port);
 	search->has_wildcard |= IN6_IS_ADDR_UNSPECIFIED(&address) ||
 	                        (IN6_IS_ADDR_V4MAPPED(&address) && !address.s6_addr32[3]);
 	search->has_foreign |= inode && inode == search->foreign_inode;
@@ -112,10 +112,10 @@ static void search_table(struct search *search, pid_t pid, const char *table)
 	fclose(file);
 }
 
-bool tcp_listens_beside(pid_t pid, const struct fabric *fabric, int directory, uint32_t host,
-                        uint16_t port)
+bool tcp_listens_beside(pid_t pid, const struct fabric *fabric, int directory,
+                        struct selection owners, uint16_t port)
 {
-	struct search search = search_for(fabric, directory, host, port);
+	struct search search = search_for(fabric, directory, owners, port);
 
 	search_table(&search, pid, "tcp");
 	search_table(&search, pid, "tcp6");
@@ -124,7 +124,7 @@ bool tcp_listens_beside(pid_t pid, const struct fabric *fabric, int directory, u
 
 bool tcp_would_stray(const struct fabric *fabric, int directory, uint32_t host, uint16_t port)
 {
-	struct search search = search_for(fabric, directory, host, port);
+	struct search search = search_for(fabric, directory, ports_of_host(host), port);
 
 	if (!search.foreign_inode)
 		return false;

@@ -10,7 +10,7 @@
 /* `fd` listens on the wildcard address. */
 void tcp_note_listener(int directory, const char *host, uint16_t port, int fd);
 /* Whether the network namespace of process `pid` has a listener at `port` that is `host`'s. */
-bool tcp_listens_beside(pid_t pid, const struct fabric *fabric, int directory, uint32_t host,
-                        uint16_t port);
+bool tcp_listens_beside(pid_t pid, const struct fabric *fabric, int directory,
+                        struct selection owners, uint16_t port);
 /* Whether a connection to `host` could only reach another host's listener. */
 bool tcp_would_stray(const struct fabric *fabric, int directory, uint32_t host, uint16_t port);

@@ -182,7 +182,7 @@ int ah_create(struct hca *hca, struct pd *pd, const struct ibv_ah_attr *attr, st
 {
 	const struct fabric *fabric = hca->fabric;
 	struct failure reason;
-	int result = verb_permitted(hca, "create_ah");
+	int result = verb_permitted(hca, pd->node, "create_ah");
 
 	if (result)
 		return result;

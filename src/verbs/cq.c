@@ -59,7 +59,7 @@ int cq_check_entries(struct hca *hca, uint32_t node, const char *verb, uint32_t 
 int cq_create(struct hca *hca, uint32_t node, uint32_t *entries, struct channel *channel,
               struct event_sink *sink, struct cq **result)
 {
-	const int refusal = verb_permitted(hca, "create_cq")
+	const int refusal = verb_permitted(hca, node, "create_cq")
 	                            ?: cq_check_entries(hca, node, "create_cq", *entries);
 	const uint32_t max_cqe = adapter_of(hca->fabric, node)->max_cqe;
 
@@ -264,7 +264,7 @@ int cq_poll(struct cq *cq, int room, struct ibv_wc *completions)
 	                                 : poll_once(cq, room, completions);
 }
 
-int channel_create(struct hca *hca, struct channel **channel, int *fd)
+int channel_create(struct hca *hca, uint32_t node, struct channel **channel, int *fd)
 {
-	return verb_permitted(hca, "create_comp_channel") ?: channel_open(hca, channel, fd);
+	return verb_permitted(hca, node, "create_comp_channel") ?: channel_open(hca, channel, fd);
 }

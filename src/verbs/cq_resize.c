@@ -119,7 +119,7 @@ int cq_resize(struct cq *cq, uint32_t *entries)
 	struct hca *hca = cq->hca;
 	const uint32_t max_cqe = adapter_of(hca->fabric, cq->node)->max_cqe;
 	struct deferred_free old = { 0 };
-	int result = verb_permitted(hca, "resize_cq")
+	int result = verb_permitted(hca, cq->node, "resize_cq")
 	                     ?: cq_check_entries(hca, cq->node, "resize_cq", *entries);
 
 	if (result)

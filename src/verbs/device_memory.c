@@ -12,7 +12,7 @@ int device_memory_alloc(struct hca *hca, uint32_t node, size_t length, uint32_t 
                         struct device_memory *memory)
 {
 	const uint32_t most = adapter_of(hca->fabric, node)->max_dm_size;
-	const int refusal = verb_permitted(hca, "alloc_dm") ?: verb_check_feature(hca, node, "alloc_dm", most, "device memory") ?: verb_check_limit(hca, node, "alloc_dm", "length", length, "max_dm_size", most);
+	const int refusal = verb_permitted(hca, node, "alloc_dm") ?: verb_check_feature(hca, node, "alloc_dm", most, "device memory") ?: verb_check_limit(hca, node, "alloc_dm", "length", length, "max_dm_size", most);
 
 	if (refusal)
 		return refusal;

@@ -11,18 +11,18 @@
 FAILURE(VERB_REFUSED, "{verb}",
         "ibv_{verb} failed with {error:errname} in {program} on {device}: {reason}.{reason:cure}");
 
-int verb_allowed_by_rules(struct hca *hca, const char *verb)
+int verb_allowed_by_rules(struct hca *hca, uint32_t node, const char *verb)
 {
 	if (hca->process->defunct)
 		return -EIO;
 	if (hca->process->host == NO_INDEX) /* the supervisor, standing in for a program */
 		return 0;
-	return -link_fault_verb(&hca->link, hca->process->host, verb);
+	return -link_fault_verb(&hca->link, node, verb);
 }
 
-int verb_permitted(struct hca *hca, const char *verb)
+int verb_permitted(struct hca *hca, uint32_t node, const char *verb)
 {
-	return verb_allowed_by_rules(hca, verb)
+	return verb_allowed_by_rules(hca, node, verb)
 	               ?: points_fail(hca->process, POINT_VERB, verb, ENOMEM);
 }
 

@@ -20,9 +20,9 @@ static inline struct driver *driver_of(const struct hca *hca)
 }
 
 /* What each control verb checks first: that the device lives, and that no fault rule names it. */
-int verb_allowed_by_rules(struct hca *hca, const char *verb);
+int verb_allowed_by_rules(struct hca *hca, uint32_t node, const char *verb);
 /* The same, and a failure point of `softband explore`, which spares the calls that tear down. */
-int verb_permitted(struct hca *hca, const char *verb);
+int verb_permitted(struct hca *hca, uint32_t node, const char *verb);
 #define SEE_LIMITS " ibv_devinfo -v shows the limits."
 /* Report why a verb fails, and return -code. */
 int verb_fail(struct hca *hca, uint32_t node, int code, const char *verb, struct failure reason);

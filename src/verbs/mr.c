@@ -36,7 +36,7 @@ struct region {
 
 int pd_alloc(struct hca *hca, uint32_t node, struct pd *pd)
 {
-	const int result = verb_permitted(hca, "alloc_pd");
+	const int result = verb_permitted(hca, node, "alloc_pd");
 
 	if (!result)
 		*pd = (struct pd){ .node = node, .number = driver_of(hca)->next_pd++ };
@@ -190,7 +190,8 @@ int region_register(struct hca *hca, struct pd *pd, void *address, size_t length
                     unsigned access, struct region **result)
 {
 	const struct span span = { address, length, iova, access };
-	int refusal = verb_permitted(hca, "reg_mr") ?: check_model(hca, pd->node, "reg_mr", &span);
+	int refusal = verb_permitted(hca, pd->node, "reg_mr")
+	                      ?: check_model(hca, pd->node, "reg_mr", &span);
 
 	if (refusal)
 		return refusal;
@@ -280,7 +281,7 @@ int region_reregister(struct region *region, const struct region_change *change)
 		pinned_bytes(&span) &&
 		(region->span.access & REGION_WRITABLE || !(span.access & REGION_WRITABLE));
 	struct page_run *pages = NULL;
-	const int refusal = verb_permitted(hca, "rereg_mr")
+	const int refusal = verb_permitted(hca, region->pd->node, "rereg_mr")
 	                            ?: check_changeable(region) ?: check_model(hca, region->pd->node, "rereg_mr", &span)
 	                            ?: get_pages(hca, region->pd->node, "rereg_mr", &span, old_bytes, keeps_pages ? NULL : &pages);
 

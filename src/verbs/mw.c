@@ -15,7 +15,7 @@ struct window {
 int window_alloc(struct hca *hca, struct pd *pd, enum ibv_mw_type type, struct window **result)
 {
 	const struct adapter_model *model = adapter_of(hca->fabric, pd->node);
-	const int refusal = verb_permitted(hca, "alloc_mw");
+	const int refusal = verb_permitted(hca, pd->node, "alloc_mw");
 
 	if (refusal)
 		return refusal;

@@ -180,7 +180,7 @@ static struct qp *make_private_part(struct hca *hca, const struct qp_setup *setu
 int qp_create(struct hca *hca, struct qp_setup *setup, struct qp **result)
 {
 	trim_setup(setup);
-	const int refusal = verb_permitted(hca, "create_qp") ?: qp_check_setup(hca, setup);
+	const int refusal = qp_check_setup(hca, setup);
 
 	if (refusal)
 		return refusal;
@@ -252,7 +252,7 @@ static int refuse_opening(struct hca *hca, const struct xrcd *xrcd)
 int qp_open(struct hca *hca, struct xrcd *xrcd, uint32_t number, struct event_sink *sink,
             struct qp **result)
 {
-	const int refusal = verb_permitted(hca, "open_qp");
+	const int refusal = verb_permitted(hca, xrcd->node, "open_qp");
 	struct qp_record *record = qp_lookup(hca, xrcd->node, number);
 
 	if (!record || record->xrc_domain != xrcd->domain || refusal)

@@ -74,7 +74,10 @@ int qp_check_setup(struct hca *hca, const struct qp_setup *setup)
 	                                    : hca->fabric->hosts[hca->process->host].first_adapter;
 	const struct adapter_model *model = adapter_of(hca->fabric, node);
 	const char *missing = missing_transport(model, setup->type);
+	const int refusal = verb_permitted(hca, node, VERB);
 
+	if (refusal)
+		return refusal;
 	if (missing)
 		return verb_fail(hca, node,
 		                 model->quirks.missing_qp_is_invalid ? EINVAL : EOPNOTSUPP, VERB,

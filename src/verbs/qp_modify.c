@@ -321,7 +321,8 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	const bool tears_down = mask & IBV_QP_STATE &&
 	                        (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET);
-	int result = (tears_down ? verb_allowed_by_rules : verb_permitted)(qp->hca, "modify_qp");
+	int result = (tears_down ? verb_allowed_by_rules
+	                         : verb_permitted)(qp->hca, qp->shared->node, "modify_qp");
 
 	if (result)
 		return result;

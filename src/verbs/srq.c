@@ -40,7 +40,8 @@ static int check_attr(struct hca *hca, uint32_t node, const struct ibv_srq_attr 
 int srq_create(struct hca *hca, struct pd *pd, struct ibv_srq_attr *attr, struct event_sink *sink,
                struct srq **result)
 {
-	const int refusal = verb_permitted(hca, "create_srq") ?: check_attr(hca, pd->node, attr);
+	const int refusal =
+		verb_permitted(hca, pd->node, "create_srq") ?: check_attr(hca, pd->node, attr);
 
 	if (refusal)
 		return refusal;

@@ -84,7 +84,7 @@ int xrcd_open(struct hca *hca, uint32_t node, uint64_t name, int flags, struct x
 int xrcd_close(struct hca *hca, struct xrcd *xrcd);
 
 /* The caller owns `*fd`, which is readable while an event waits, and closes it afterwards. */
-int channel_create(struct hca *hca, struct channel **channel, int *fd);
+int channel_create(struct hca *hca, uint32_t node, struct channel **channel, int *fd);
 
 /* `*entries` becomes the real capacity. */
 int cq_create(struct hca *hca, uint32_t node, uint32_t *entries, struct channel *channel,

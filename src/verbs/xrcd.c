@@ -7,7 +7,7 @@
 
 int xrcd_open(struct hca *hca, uint32_t node, uint64_t name, int flags, struct xrcd *xrcd)
 {
-	const int refusal = verb_permitted(hca, "open_xrcd")
+	const int refusal = verb_permitted(hca, node, "open_xrcd")
 	                            ?: verb_check_feature(hca, node, "open_xrcd",
 	                                                  adapter_has(adapter_of(hca->fabric, node),
 	                                                              FEATURE_XRC),

@@ -102,13 +102,17 @@ class Completion(FabricTest):
             "wait b^eta:",
             r"fault port-down t^op\ of\;rack ",
             r"fault port-down top\ o^f\;rack ",
+            "fault drop --to alpha/s^oftband0 ",
+            "queues beta/softband0/^1 ",
+            "queues t^",
+            r"status top\ of\;rack/8^ ",
             "fault crash t^",
             "set beta tav^or_quirk=",
             "set beta tavor_quirk=on cm.veto=ne^ver ",
             "set all port.mtu=1^024 ",
             "set beta cm.redirect=a^lpha ",
         )
-        self.assertEqual(self.choices("status "), {"alpha", "beta"})
+        self.assertEqual(self.choices("status "), {"alpha", "beta", "top of;rack"})
         keys = {f"{key}=" for key in self.fabric.status()["hosts"][0]["settings"]}
         self.assertEqual(self.choices("set beta "), keys)
 

@@ -18,7 +18,7 @@ static int start(void **state UNUSED)
 {
 	sim = sim_start(NULL);
 	hca = sim_join(sim, "n1")->hca;
-	assert_int_equal(channel_create(hca, &channel, &fd), 0);
+	assert_int_equal(channel_create(hca, 0, &channel, &fd), 0);
 	/* So that a read which would block fails instead. */
 	assert_int_equal(sys(fcntl, fd, F_SETFL, O_NONBLOCK), 0);
 	for (size_t i = 0; i < ARRAY_SIZE(cqs); i++)

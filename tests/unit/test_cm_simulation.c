@@ -359,8 +359,8 @@ static void add_faults(struct world *world)
 		const struct fault_rule rule = {
 			.action = actions[i],
 			.value = 1500 * MSEC,
-			.from = NO_INDEX,
-			.to = NO_INDEX,
+			.from = EVERY_PORT,
+			.to = EVERY_PORT,
 			.count = FAULT_ALWAYS,
 			.seed = below(world, UINT32_MAX),
 			.rate = 0.07,

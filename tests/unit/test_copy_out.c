@@ -111,7 +111,7 @@ static void a_sender_killed_after_its_completion_loses_no_event(void **state)
 	struct cq *cqs[2];
 	int fd;
 
-	assert_int_equal(channel_create(hca, &channel, &fd), 0);
+	assert_int_equal(channel_create(hca, 0, &channel, &fd), 0);
 	assert_int_equal(sys(fcntl, fd, F_SETFL, O_NONBLOCK), 0);
 	struct stack *doomed = intruder(pair);
 

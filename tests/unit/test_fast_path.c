@@ -98,8 +98,8 @@ static void fail_receives(struct pair *pair)
 	const struct fault_rule rule = { .action = FAULT_ERROR,
 		                         .value = IBV_WC_LOC_PROT_ERR,
 		                         .kind = KIND_RECV,
-		                         .from = pair->b.stack->process.host,
-		                         .to = NO_INDEX,
+		                         .from = ports_of_host(pair->b.stack->process.host),
+		                         .to = EVERY_PORT,
 		                         .count = FAULT_ALWAYS,
 		                         .rate = 1 };
 

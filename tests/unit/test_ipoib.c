@@ -380,8 +380,8 @@ static void a_req_with_linuxs_values_is_served(void **state)
 	RIG(state);
 	const struct fault_rule lose_ours = { .action = FAULT_DROP,
 		                              .kind = KIND_CM_REQ,
-		                              .from = 1,
-		                              .to = NO_INDEX,
+		                              .from = ports_of_host(1),
+		                              .to = EVERY_PORT,
 		                              .count = FAULT_ALWAYS,
 		                              .rate = 1 };
 
@@ -441,8 +441,8 @@ static void disturb(struct ipoib_rig *rig, uint64_t random)
 	const struct fault_rule error = { .action = FAULT_ERROR,
 		                          .value = IBV_WC_LOC_PROT_ERR,
 		                          .kind = random >> 16 & 1 ? KIND_RECV : KIND_ANY,
-		                          .from = host,
-		                          .to = NO_INDEX,
+		                          .from = ports_of_host(host),
+		                          .to = EVERY_PORT,
 		                          .count = 1,
 		                          .rate = 1 };
 

@@ -162,9 +162,11 @@ static void assert_explained(const struct rig *rig, const char *cause, const cha
 
 static struct fault_rule rule_to(enum fault_action action)
 {
-	return (struct fault_rule){
-		.action = action, .from = NO_INDEX, .to = NO_INDEX, .count = FAULT_ALWAYS, .rate = 1
-	};
+	return (struct fault_rule){ .action = action,
+		                    .from = EVERY_PORT,
+		                    .to = EVERY_PORT,
+		                    .count = FAULT_ALWAYS,
+		                    .rate = 1 };
 }
 
 static void add(const struct rig *rig, struct fault_rule rule)
@@ -271,8 +273,8 @@ static void a_rule_watches_only_what_it_can_match(void **state)
 	assert_int_equal(send_cm(rig, CM_REP), DROP_BY_FAULT);
 
 	rule = rule_to(FAULT_DROP);
-	rule.from = rig->b;
-	rule.to = rig->a;
+	rule.from = ports_of_host(rig->b);
+	rule.to = ports_of_host(rig->a);
 	add(rig, rule);
 	assert_true(route_between(rig, rig->a, rig->b).watched); /* for the acknowledgements */
 	assert_false(route_between(rig, rig->a, rig->c).watched);
@@ -389,7 +391,7 @@ static void errors_and_verbs_strike_their_host_only(void **state)
 	struct rig *rig = *state;
 	struct fault_rule error = rule_to(FAULT_ERROR), verb = rule_to(FAULT_VERB);
 
-	error.from = verb.from = rig->a;
+	error.from = verb.from = ports_of_host(rig->a);
 	error.value = IBV_WC_REM_ACCESS_ERR;
 	error.kind = KIND_SEND;
 	verb.value = VERB_REG_MR;
@@ -397,12 +399,18 @@ static void errors_and_verbs_strike_their_host_only(void **state)
 	add(rig, verb);
 	assert_true(route_between(rig, rig->a, rig->b).fails_requests);
 	assert_false(route_between(rig, rig->a, rig->b).watched);
-	assert_int_equal(link_fault_status(&rig->link, rig->a, false), IBV_WC_REM_ACCESS_ERR);
-	assert_int_equal(link_fault_status(&rig->link, rig->a, true), 0);
-	assert_int_equal(link_fault_status(&rig->link, rig->b, false), 0);
-	assert_int_equal(link_fault_verb(&rig->link, rig->a, "reg_mr"), ENOMEM);
-	assert_int_equal(link_fault_verb(&rig->link, rig->a, "create_qp"), 0);
-	assert_int_equal(link_fault_verb(&rig->link, rig->b, "reg_mr"), 0);
+	assert_int_equal(link_fault_status(&rig->link, port_of(rig, rig->a), false),
+	                 IBV_WC_REM_ACCESS_ERR);
+	assert_int_equal(link_fault_status(&rig->link, port_of(rig, rig->a), true), 0);
+	assert_int_equal(link_fault_status(&rig->link, port_of(rig, rig->b), false), 0);
+	assert_int_equal(
+		link_fault_verb(&rig->link, rig->fabric->hosts[rig->a].first_adapter, "reg_mr"),
+		ENOMEM);
+	assert_int_equal(
+		link_fault_verb(&rig->link, rig->fabric->hosts[rig->a].first_adapter, "create_qp"),
+		0);
+	assert_int_equal(
+		link_fault_verb(&rig->link, rig->fabric->hosts[rig->b].first_adapter, "reg_mr"), 0);
 }
 
 int main(void)

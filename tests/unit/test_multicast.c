@@ -374,8 +374,9 @@ static void fault_rules_meet_each_copy(void **state)
 	for (unsigned host = N2; host <= N4; host++) {
 		const struct fault_rule rule = { .action = actions[host],
 			                         .value = SEC,
-			                         .from = NO_INDEX,
-			                         .to = listeners[host].stack->process.host,
+			                         .from = EVERY_PORT,
+			                         .to = ports_of_host(
+							 listeners[host].stack->process.host),
 			                         .count = 1,
 			                         .rate = 1 };
 

@@ -321,7 +321,7 @@ static void events_are_missed_and_may_be_empty(void **state)
 	struct end *end = &pair->a;
 	struct cq *plain = end->cq;
 
-	assert_int_equal(channel_create(end->stack->hca, &channel, &channel_fd), 0);
+	assert_int_equal(channel_create(end->stack->hca, 0, &channel, &channel_fd), 0);
 	assert_int_equal(sys(fcntl, channel_fd, F_SETFL, O_NONBLOCK), 0);
 	assert_int_equal(cq_create(end->stack->hca, end->pd.node, &(uint32_t){ 2 * PAIR_DEPTH },
 	                           channel, &end->sink, &end->cq),

@@ -280,8 +280,8 @@ static void our_own_late_login_is_no_twin(void **state UNUSED)
 	const struct fault_rule late = { .action = FAULT_DELAY,
 		                         .value = 1500 * MSEC,
 		                         .kind = KIND_CM_REQ,
-		                         .from = NO_INDEX,
-		                         .to = NO_INDEX,
+		                         .from = EVERY_PORT,
+		                         .to = EVERY_PORT,
 		                         .count = 1,
 		                         .rate = 1 };
 

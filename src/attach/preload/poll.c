@@ -90,18 +90,19 @@ static const short ASKS[SETS] = { POLLIN, POLLOUT, POLLPRI };
 static const short ANSWERS[SETS] = { POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI };
 
 /* A program's sets may be larger than an fd_set. */
-struct selection {
+struct select_sets {
 	int end;
 	fd_mask *sets[SETS];
 };
 
-static struct selection selection_of(int end, fd_set *reading, fd_set *writing, fd_set *urgent)
+static struct select_sets sets_of(int end, fd_set *reading, fd_set *writing, fd_set *urgent)
 {
 	/* Some pass their limit on descriptors with plain sets, and the kernel lets them. */
 	if (end > FD_SETSIZE && end >= getdtablesize())
 		end = FD_SETSIZE;
-	return (struct selection){ end,
-		                   { (fd_mask *)reading, (fd_mask *)writing, (fd_mask *)urgent } };
+	return (struct select_sets){
+		end, { (fd_mask *)reading, (fd_mask *)writing, (fd_mask *)urgent }
+	};
 }
 
 static fd_mask bit_of(int fd)
@@ -110,7 +111,7 @@ static fd_mask bit_of(int fd)
 }
 
 /* The first selected descriptor from `fd` on, or the end. */
-static int next_selected(const struct selection *selection, int fd)
+static int next_selected(const struct select_sets *selection, int fd)
 {
 	for (; fd < selection->end; fd += NFDBITS - fd % NFDBITS) {
 		unsigned long word = 0;
@@ -129,7 +130,7 @@ static int next_selected(const struct selection *selection, int fd)
 	for (int fd = next_selected(selection, 0); (fd) < (selection)->end;                        \
 	     (fd) = next_selected(selection, (fd) + 1))
 
-static bool selection_needs_us(const struct selection *selection)
+static bool selection_needs_us(const struct select_sets *selection)
 {
 	if (files_exist())
 		for_each_selected(fd, selection)
@@ -138,7 +139,7 @@ static bool selection_needs_us(const struct selection *selection)
 	return false;
 }
 
-static struct thread_record *begin_select(const struct selection *selection, bool waits,
+static struct thread_record *begin_select(const struct select_sets *selection, bool waits,
                                           bool has_timeout)
 {
 	if (!waits || !files_exist())
@@ -172,7 +173,7 @@ static int count_answers(struct pollfd *fds, nfds_t count)
 	return total;
 }
 
-static int select_with(const struct selection *selection, struct pollfd *fds, nsec_t deadline,
+static int select_with(const struct select_sets *selection, struct pollfd *fds, nsec_t deadline,
                        const sigset_t *mask)
 {
 	nfds_t count = 0;
@@ -200,7 +201,7 @@ static int select_with(const struct selection *selection, struct pollfd *fds, ns
 	return result;
 }
 
-static int select_mixed(const struct selection *selection, nsec_t deadline, const sigset_t *mask)
+static int select_mixed(const struct select_sets *selection, nsec_t deadline, const sigset_t *mask)
 {
 	struct pollfd small[SMALL_SELECT];
 	size_t count = 0;
@@ -223,7 +224,7 @@ static int select_mixed(const struct selection *selection, nsec_t deadline, cons
 EXPORT int select(int end, fd_set *reading, fd_set *writing, fd_set *urgent,
                   struct timeval *timeout)
 {
-	const struct selection selection = selection_of(end, reading, writing, urgent);
+	const struct select_sets selection = sets_of(end, reading, writing, urgent);
 	struct timespec left;
 
 	if (likely(!selection_needs_us(&selection)) ||
@@ -246,7 +247,7 @@ EXPORT int select(int end, fd_set *reading, fd_set *writing, fd_set *urgent,
 EXPORT int pselect(int end, fd_set *reading, fd_set *writing, fd_set *urgent,
                    const struct timespec *timeout, const sigset_t *mask)
 {
-	const struct selection selection = selection_of(end, reading, writing, urgent);
+	const struct select_sets selection = sets_of(end, reading, writing, urgent);
 
 	if (likely(!selection_needs_us(&selection)) || !is_valid(timeout))
 		return WHILE_POLLED(begin_select(&selection, allows_wait(timeout), timeout),

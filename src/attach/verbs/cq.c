@@ -88,7 +88,7 @@ static const struct file_ops channel_ops = {
 	.wait_source = SOURCE_CQ_EVENT,
 };
 
-int verbs_open_channel(void)
+int verbs_open_channel(uint32_t node)
 {
 	struct stack *stack = attach_stack();
 	struct user_channel *channel = stack ? malloc(sizeof(*channel)) : NULL;
@@ -97,7 +97,7 @@ int verbs_open_channel(void)
 	if (!channel)
 		return stack ? -ENOMEM : -EIO;
 	*channel = (struct user_channel){ .file.ops = &channel_ops, .stack = stack };
-	int result = channel_create(stack->hca, &channel->channel, &fd);
+	int result = channel_create(stack->hca, node, &channel->channel, &fd);
 
 	if (result < 0) {
 		free(channel);

@@ -68,10 +68,10 @@ static int query_port(struct context *context, const struct command *command,
 	return 0;
 }
 
-static int create_channel(struct context *context UNUSED, const struct command *command UNUSED,
+static int create_channel(struct context *context, const struct command *command UNUSED,
                           union response *response)
 {
-	const int fd = verbs_open_channel();
+	const int fd = verbs_open_channel(context->node);
 
 	response->create_channel.fd = (uint32_t)fd;
 	return MIN(fd, 0);

@@ -49,7 +49,7 @@ static void write_last_output(FILE *out, int output)
 
 static void write_queues(FILE *out, const struct fabric *fabric)
 {
-	struct json_object *report = queues_report(fabric, NO_INDEX);
+	struct json_object *report = queues_report(fabric, EVERY_PORT);
 	char *text;
 	size_t size;
 	FILE *plain = allocated(open_memstream(&text, &size));

@@ -12,8 +12,8 @@ static const struct subcommand {
 } subcommands[] = {
 	{ "remove", "ID, which `softband fault list` shows", fault_remove },
 	{ "clear", NULL, fault_clear },
-	{ "port-down", "HOST or SWITCH, perhaps with /PORT", fault_port_down },
-	{ "port-up", "HOST or SWITCH, perhaps with /PORT", fault_port_up },
+	{ "port-down", "HOST, SWITCH or PORT", fault_port_down },
+	{ "port-up", "HOST, SWITCH or PORT", fault_port_up },
 	{ "crash", "HOST", fault_crash },
 };
 
@@ -38,10 +38,8 @@ static int add_rule(int argc, char **argv)
 		return EXIT_USAGE;
 
 	const struct fabric *fabric = cli_open_fabric();
-	const char *from = request.host ?: request.from;
 
-	if (!fabric || (from && !cli_find_host(fabric, from, &request.rule.from)) ||
-	    (request.to && !cli_find_host(fabric, request.to, &request.rule.to)))
+	if (!fabric || !fault_find_ports(fabric, &request))
 		return EXIT_FAILURE;
 	return faults_add(fabric, &request.rule, &err) < 0 ? cli_fail("%s", err.text)
 	                                                   : EXIT_SUCCESS;

@@ -3,13 +3,15 @@
 
 #include "link/fault.h"
 
-/* A rule as typed: its hosts are still names, or NULL. */
+/* A rule as typed: its ports are still names, or NULL. */
 struct fault_request {
 	struct fault_rule rule;
 	const char *from, *to, *host;
 };
 
 int fault_parse(int argc, char **argv, struct fault_request *request);
+/* Puts what the names mean into the rule, or prints why not. */
+bool fault_find_ports(const struct fabric *fabric, struct fault_request *request);
 
 struct fault_text {
 	char text[384];
@@ -23,7 +25,7 @@ int fault_list(const struct fabric *fabric, bool json);
 int fault_remove(const struct fabric *fabric, const char *id);
 int fault_clear(const struct fabric *fabric, const char *operand);
 
-/* `target` is HOST or SWITCH, perhaps followed by /PORT. */
+/* `target` is HOST, SWITCH or PORT. */
 int fault_port_down(const struct fabric *fabric, const char *target);
 int fault_port_up(const struct fabric *fabric, const char *target);
 int fault_crash(const struct fabric *fabric, const char *host);

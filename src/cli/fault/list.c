@@ -9,10 +9,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static void put_host(struct json_object *object, const char *key, const struct fabric *fabric,
-                     uint32_t host)
+static void put_ports(struct json_object *object, const char *key, const struct fabric *fabric,
+                      const struct selection *ports)
 {
-	json_put(object, key, host == NO_INDEX ? NULL : cli_json_text(fabric->hosts[host].name));
+	json_put(object, key,
+	         selection_is_all(ports) ? NULL
+	                                 : cli_json_text(selection_name(fabric, ports).text));
 }
 
 static void put_rule(struct json_object *object, const struct fabric *fabric,
@@ -24,9 +26,9 @@ static void put_rule(struct json_object *object, const struct fabric *fabric,
 	json_put_format(object, "id", "%" PRIu32, report->id);
 	json_put_text(object, "action", vocabulary_word(&fault_actions, rule->action));
 	json_put_text(object, "text", fault_text(fabric, rule).text);
-	put_host(object, on_packets ? "from" : "host", fabric, rule->from);
+	put_ports(object, on_packets ? "from" : "host", fabric, &rule->from);
 	if (on_packets)
-		put_host(object, "to", fabric, rule->to);
+		put_ports(object, "to", fabric, &rule->to);
 	json_put(object, "match",
 	         rule->kind == KIND_ANY ? NULL
 	                                : cli_json_text(vocabulary_word(&fault_kinds, rule->kind)));

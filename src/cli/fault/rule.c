@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/fault/fault.h"
+#include "cli/target.h"
 #include "link/fault_names.h"
 
 #include <ctype.h>
@@ -188,8 +189,8 @@ static int check_host_rule(struct fault_request *request)
 int fault_parse(int argc, char **argv, struct fault_request *request)
 {
 	*request = (struct fault_request){
-		.rule = { .from = NO_INDEX,
-		          .to = NO_INDEX,
+		.rule = { .from = EVERY_PORT,
+		          .to = EVERY_PORT,
 		          .count = FAULT_ALWAYS,
 		          .seed = 1,
 		          .rate = 1 },
@@ -206,6 +207,33 @@ int fault_parse(int argc, char **argv, struct fault_request *request)
 	                                          : check_host_rule(request);
 }
 
+bool fault_find_ports(const struct fabric *fabric, struct fault_request *request)
+{
+	struct fault_rule *rule = &request->rule;
+
+	if (!request->host)
+		return (!request->from || target_ports(fabric, request->from, &rule->from)) &&
+		       (!request->to || target_ports(fabric, request->to, &rule->to));
+	if (!target_host_ports(fabric, request->host, &rule->from))
+		return false;
+	if (rule->action == FAULT_VERB) /* a call is to an adapter, and not to one of its ports */
+		rule->from.number = 0;
+	return true;
+}
+
+/* A rule is shown as it would be typed, so a switch whose name a shell would split has its GUID. */
+static struct port_name shell_word(const struct fabric *fabric, const struct selection *ports)
+{
+	struct port_name name = selection_name(fabric, ports);
+
+	if (!selection_is_switch(ports) || !strpbrk(name.text, " \t;&|<>()$`\\\"'*?[#~{!"))
+		return name;
+	snprintf(name.text, sizeof(name.text), "0x%016" PRIx64, fabric->nodes[ports->node].guid);
+	if (ports->number)
+		text_append(name.text, sizeof(name.text), "/%u", ports->number);
+	return name;
+}
+
 #define ADD(...) text_append(words.text, sizeof(words.text), __VA_ARGS__)
 
 struct fault_text fault_text(const struct fabric *fabric, const struct fault_rule *rule)
@@ -219,11 +247,11 @@ struct fault_text fault_text(const struct fabric *fabric, const struct fault_rul
 		ADD("=%s", vocabulary_word(&fault_statuses, rule->value));
 	else if (rule->action == FAULT_VERB)
 		ADD("=%s", vocabulary_word(&fault_verbs, rule->value));
-	if (rule->from != NO_INDEX)
+	if (!selection_is_all(&rule->from))
 		ADD(" --%s %s", rule->action < FAULT_ERROR ? "from" : "host",
-		    fabric->hosts[rule->from].name);
-	if (rule->to != NO_INDEX)
-		ADD(" --to %s", fabric->hosts[rule->to].name);
+		    shell_word(fabric, &rule->from).text);
+	if (!selection_is_all(&rule->to))
+		ADD(" --to %s", shell_word(fabric, &rule->to).text);
 	if (rule->kind != KIND_ANY)
 		ADD(" --match %s", vocabulary_word(&fault_kinds, rule->kind));
 	if (rule->after)

@@ -197,7 +197,7 @@ static void find_inactive_ports(struct hangs *hangs, const struct fabric *fabric
 static struct hangs *look(const struct fabric *fabric)
 {
 	struct hangs *hangs = allocate(1, sizeof(*hangs));
-	struct json_object *report = queues_report(fabric, NO_INDEX);
+	struct json_object *report = queues_report(fabric, EVERY_PORT);
 	const struct json_object *programs = json_get(report, "programs");
 
 	/* The lack of a manager has an explanation of its own. */

@@ -1,6 +1,7 @@
-/* softband queues [HOST] [--json] [--watch] */
+/* softband queues [HOST[/DEVICE[/N]]] [--json] [--watch] */
 #include "cli/cli.h"
 #include "cli/queues/survey.h"
+#include "cli/target.h"
 
 #include <getopt.h>
 #include <stdlib.h>
@@ -82,14 +83,14 @@ static void show_frame(struct json_object *report, bool json)
 	}
 }
 
-static int watch(const struct fabric *fabric, uint32_t host, bool json)
+static int watch(const struct fabric *fabric, struct selection ports, bool json)
 {
 	struct json_object *before = json_object_new_object();
 
 	for (nsec_t last = 0; process_alive(&fabric->segment, fabric->root->supervisor); sleep(1)) {
 		const nsec_t now = clock_now();
 		const double interval = last ? (double)(now - last) / (double)SEC : 0;
-		struct json_object *report = queues_report(fabric, host);
+		struct json_object *report = queues_report(fabric, ports);
 		struct json_object *counters = json_object_new_object();
 
 		json_put(report, "interval", json_object_new_double(interval));
@@ -114,7 +115,7 @@ int cmd_queues(int argc, char **argv)
 	static const struct option options[] = { { "json", no_argument, &json, true },
 		                                 { "watch", no_argument, &watches, true },
 		                                 { 0 } };
-	uint32_t host = NO_INDEX;
+	struct selection ports = EVERY_PORT;
 
 	if (cli_option(argc, argv, options, false) != -1)
 		return EXIT_USAGE;
@@ -122,11 +123,11 @@ int cmd_queues(int argc, char **argv)
 		return cli_usage("queues", "unexpected '%s'", argv[optind + 1]);
 	const struct fabric *fabric = cli_open_fabric();
 
-	if (!fabric || (optind < argc && !cli_find_host(fabric, argv[optind], &host)))
+	if (!fabric || (optind < argc && !target_host_ports(fabric, argv[optind], &ports)))
 		return EXIT_FAILURE;
 	if (watches)
-		return watch(fabric, host, json);
-	struct json_object *report = queues_report(fabric, host);
+		return watch(fabric, ports, json);
+	struct json_object *report = queues_report(fabric, ports);
 
 	if (json) {
 		cli_print_json(report);

@@ -7,10 +7,10 @@
 #include <stdio.h>
 
 /*
- * What `queues --json` prints; NO_INDEX means every host. It takes no lock and writes nothing to
- * the fabric, so each object of a running program is seen at a moment of its own.
+ * What `queues --json` prints, for all ports or some of a host. It takes no lock and writes nothing
+ * to the fabric, so each object of a running program is seen at a moment of its own.
  */
-struct json_object *queues_report(const struct fabric *fabric, uint32_t host);
+struct json_object *queues_report(const struct fabric *fabric, struct selection ports);
 void queues_print(const struct json_object *report, FILE *stream);
 
 enum {

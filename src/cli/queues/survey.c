@@ -74,13 +74,50 @@ static int compare_programs(const void *left, const void *right)
 	               ?: (int)json_number(*a, "pid") - (int)json_number(*b, "pid");
 }
 
-struct json_object *queues_report(const struct fabric *fabric, uint32_t host)
+static bool is_used(const struct json_object *program, const struct json_object *queue,
+                    const char *kind)
+{
+	const bool is_srq = strcmp(kind, "srq") == 0;
+
+	json_for_each(qp, json_get(program, "qps"))
+		if (json_is(qp, is_srq ? "srq" : "send_cq", json_shown(queue, kind)) ||
+		    (!is_srq && json_is(qp, "recv_cq", json_shown(queue, kind))))
+			return true;
+	return false;
+}
+
+static void keep_used(const struct json_object *program, const char *list, const char *kind)
+{
+	struct json_object *queues = json_get(program, list);
+
+	for (size_t i = json_length(queues); i-- > 0;)
+		if (!is_used(program, json_object_array_get_idx(queues, i), kind))
+			json_object_array_del_idx(queues, i, 1);
+}
+
+/* CQs and SRQs have no port, so they go with the QPs that use them. */
+static void keep_what_is_used(struct json_object *programs)
+{
+	for (size_t i = json_length(programs); i-- > 0;) {
+		const struct json_object *program = json_object_array_get_idx(programs, i);
+
+		keep_used(program, "cqs", "cq");
+		keep_used(program, "srqs", "srq");
+		if (!json_length(json_get(program, "qps")) &&
+		    !json_length(json_get(program, "cm_ids")))
+			json_object_array_del_idx(programs, i, 1);
+	}
+}
+
+struct json_object *queues_report(const struct fabric *fabric, struct selection ports)
 {
 	struct json_object *report = json_object_new_object(), *programs = json_object_new_array();
 	struct survey *survey = allocate(1, sizeof(*survey));
+	const uint32_t host = ports.host;
 	struct stat namespace = { 0 };
 
 	survey->fabric = fabric;
+	survey->ports = ports;
 	survey->now = clock_now();
 	stat("/proc/self/ns/pid", &namespace);
 	json_put_text(report, "fabric", directory_fabric_name());
@@ -98,6 +135,8 @@ struct json_object *queues_report(const struct fabric *fabric, uint32_t host)
 	survey_threads(survey);
 	survey_queues(survey);
 	survey_cm_ids(survey);
+	if (ports.node != NO_INDEX || ports.number)
+		keep_what_is_used(programs);
 	json_object_array_sort(programs, compare_programs);
 	free(survey);
 	return report;

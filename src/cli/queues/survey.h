@@ -4,9 +4,11 @@
 #include "cli/queues/queues.h"
 #include "cm/cma/address.h"
 #include "loop/process.h"
+#include "subnet/selection.h"
 
 struct survey {
 	const struct fabric *fabric;
+	struct selection ports;
 	nsec_t now;
 	struct program {
 		handle_t handle; /* zero if the process is left out */

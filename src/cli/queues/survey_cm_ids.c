@@ -32,6 +32,10 @@ static const char *space_name(enum cma_space space)
 static void add_id(const struct survey *survey, const struct program *program,
                    const struct cma_summary *id)
 {
+	const uint32_t port = cma_address_port(survey->fabric, &id->source);
+
+	if (port != NO_INDEX && !selection_has(survey->fabric, &survey->ports, port))
+		return;
 	const struct cma_progress progress = cma_progress_of(survey->fabric, id);
 	struct json_object *object = survey_add(program, "cm_ids");
 

@@ -128,6 +128,11 @@ static void add_qp(const struct survey *survey, const struct qp_record *live)
 
 	if (!program || !qp.number || qp.number != qp.qpn || qp.node >= fabric->root->node_count)
 		return;
+	/* It has no port before INIT. */
+	if (!selection_meets(fabric, &survey->ports, qp.node) ||
+	    (survey->ports.number && qp.state != IBV_QPS_RESET &&
+	     qp.attr.port_num != survey->ports.number))
+		return;
 	const uint32_t depth = qp.attr.cap.max_send_wr;
 	const uint32_t outstanding =
 		DISTANCE(live->requester.posted, live->requester.completed, depth);

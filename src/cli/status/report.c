@@ -268,6 +268,11 @@ struct json_object *status_of_host(const struct fabric *fabric, uint32_t host)
 	return report;
 }
 
+struct json_object *status_of_switch(const struct fabric *fabric, uint32_t node)
+{
+	return describe_node(fabric, &fabric->nodes[node]);
+}
+
 static void add_manager(struct json_object *list, const struct fabric *fabric, uint32_t port,
                         const char *name)
 {

@@ -2,6 +2,7 @@
 
 #include "cli/cli.h"
 #include "cli/table.h"
+#include "cli/target.h"
 #include "verbs/verbs.h"
 
 #include <getopt.h>
@@ -168,20 +169,78 @@ static void print_host(const struct json_object *host)
 	print_activity(host);
 }
 
+static void print_switch(const struct json_object *node)
+{
+	struct table table;
+
+	printf("Switch %s: GUID %s, LID %s, %s ports\n\n", json_shown(node, "description"),
+	       json_shown(node, "guid"), json_shown(node, "lid"), json_shown(node, "port_count"));
+	table_start(&table);
+	table_row(&table, "PORT\tSTATE\tMTU\tLINK\tCABLED TO");
+	json_for_each(port, json_get(node, "ports"))
+		table_row(&table, "%s\t%s\t%s\t%sx%s\t%s port %s", json_shown(port, "number"),
+		          json_shown(port, "state"), json_shown(port, "mtu"),
+		          json_shown(port, "width"), json_shown(port, "speed"),
+		          json_shown(json_get(port, "peer"), "description"),
+		          json_shown(json_get(port, "peer"), "port"));
+	table_print(&table);
+	putchar('\n');
+	json_for_each(port, json_get(node, "ports")) {
+		printf("Port %s ", json_shown(port, "number"));
+		status_print_counts("counters", json_get(port, "counters"));
+	}
+}
+
+/* Takes the ports that are not selected out of a switch's or an adapter's object. */
+static bool keep_ports(struct json_object *node, uint8_t number)
+{
+	struct json_object *ports = json_get(node, "ports");
+
+	for (size_t i = json_length(ports); number && i-- > 0;)
+		if (json_object_get_int(json_get(json_object_array_get_idx(ports, i), "number")) !=
+		    number)
+			json_object_array_del_idx(ports, i, 1);
+	return json_length(ports) > 0;
+}
+
+static struct json_object *status_of(const struct fabric *fabric, const struct selection *target)
+{
+	if (selection_is_all(target))
+		return status_of_fabric(fabric);
+	if (selection_is_switch(target)) {
+		struct json_object *node = status_of_switch(fabric, target->node);
+
+		keep_ports(node, target->number);
+		return node;
+	}
+	struct json_object *host = status_of_host(fabric, target->host),
+			   *devices = json_get(host, "devices");
+
+	for (size_t i = json_length(devices); i-- > 0;) {
+		struct json_object *device = json_object_array_get_idx(devices, i);
+
+		if (!keep_ports(device, target->number) ||
+		    (target->node != NO_INDEX &&
+		     strcmp(json_shown(device, "name"), fabric->nodes[target->node].device) != 0))
+			json_object_array_del_idx(devices, i, 1);
+	}
+	return host;
+}
+
 static int show(const struct fabric *fabric, const char *name, bool json)
 {
-	uint32_t host = NO_INDEX;
+	struct selection target = EVERY_PORT;
 
-	if (name && !cli_find_host(fabric, name, &host))
+	if (name && !target_ports(fabric, name, &target))
 		return EXIT_FAILURE;
 	hca_settle_counters(fabric);
-	struct json_object *report = name ? status_of_host(fabric, host) : status_of_fabric(fabric);
+	struct json_object *report = status_of(fabric, &target);
 
 	if (json) {
 		cli_print_json(report);
 		return EXIT_SUCCESS;
 	}
-	(name ? print_host : print_fabric)(report);
+	(!name ? print_fabric : selection_is_switch(&target) ? print_switch : print_host)(report);
 	json_object_put(report);
 	return EXIT_SUCCESS;
 }

@@ -9,6 +9,7 @@
 
 struct json_object *status_of_fabric(const struct fabric *fabric);
 struct json_object *status_of_host(const struct fabric *fabric, uint32_t host);
+struct json_object *status_of_switch(const struct fabric *fabric, uint32_t node);
 /* One line, which leaves out those that are zero. */
 void status_print_counts(const char *title, const struct json_object *counts);
 

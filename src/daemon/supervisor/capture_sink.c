@@ -44,12 +44,13 @@ static void set_capturing(const struct fabric *fabric, bool capturing)
 		fabric_links_changed(fabric);
 }
 
-static int start(struct capture_sink *sink, int fd)
+static int start(struct capture_sink *sink, int fd, struct selection ports)
 {
 	if (sink->file.dumper) {
 		sys_close(fd);
 		return -EBUSY;
 	}
+	sink->fabric->root->captured = ports;
 	sink->fabric->root->capture_stopping = false;
 	sink->fabric->root->capture_has_gaps = false;
 	const int result = capture_file_open(&sink->file, fd, fabric_is_ethernet(sink->fabric),
@@ -79,12 +80,14 @@ static void give_up_if_failed(const struct capture_sink *sink)
 	set_capturing(sink->fabric, false);
 }
 
-static void run_command(struct capture_sink *sink, enum tap_verb verb,
+static void run_command(struct capture_sink *sink, const struct tap_datagram *command,
                         const struct parcel *attached)
 {
 	struct capture_answer answer = { 0 };
 
-	answer.error = -(verb == TAP_START ? start(sink, attached->fds[FILE_FD]) : stop(sink));
+	answer.error =
+		-(command->verb == TAP_START ? start(sink, attached->fds[FILE_FD], command->ports)
+	                                     : stop(sink));
 	answer.packets = sink->file.packets;
 	sys(sendto, attached->fds[REPLY_FD], &answer, sizeof(answer), MSG_NOSIGNAL, NULL, 0);
 	sys_close(attached->fds[REPLY_FD]);
@@ -110,7 +113,7 @@ static void *serve(void *argument)
 		if (datagram.verb == TAP_PACKET || datagram.verb == TAP_CORRUPTED_PACKET)
 			capture_file_write(&sink->file, &datagram, (size_t)size - TAP_HEADER_SIZE);
 		else
-			run_command(sink, datagram.verb, &attached);
+			run_command(sink, &datagram, &attached);
 	}
 	return NULL;
 }
@@ -134,18 +137,18 @@ struct capture_sink *capture_sink_open(const struct fabric *fabric, struct error
 }
 
 /* Without `timeout`, waits for as long as the sink is behind. */
-static int send_command(int directory, enum tap_verb verb, struct parcel attached,
-                        const struct timeval *timeout)
+static int send_command(int directory, enum tap_verb verb, struct selection ports,
+                        struct parcel attached, const struct timeval *timeout)
 {
-	struct tap_datagram datagram = { .verb = verb };
+	struct tap_datagram datagram = { .verb = verb, .ports = ports };
 	const int fd = tap_connect(directory);
 
 	if (fd < 0)
 		return fd;
 	if (timeout)
 		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, timeout, sizeof(*timeout));
-	const ssize_t sent =
-		parcel_send(fd, (struct iovec){ &datagram, TAP_HEADER_SIZE }, attached, 0);
+	const ssize_t sent = parcel_send(
+		fd, (struct iovec){ &datagram, TAP_HEADER_SIZE + sizeof(ports) }, attached, 0);
 
 	sys_close(fd);
 	return (int)MIN(sent, 0);
@@ -158,7 +161,7 @@ void capture_sink_close(struct capture_sink *sink)
 	const struct timeval timeout = { .tv_usec = CLOSE_TIMEOUT / USEC };
 	const struct timespec deadline = clock_timespec(clock_read(CLOCK_REALTIME) + CLOSE_TIMEOUT);
 
-	send_command(sink->fabric->directory, TAP_END, PARCEL_EMPTY, &timeout);
+	send_command(sink->fabric->directory, TAP_END, EVERY_PORT, PARCEL_EMPTY, &timeout);
 	/* A pipe that nobody reads must not keep the fabric up: the thread ends with us. */
 	if (pthread_timedjoin_np(sink->thread, NULL, &deadline) != 0) {
 		journal_add(sink->fabric, NO_INDEX, CAPTURE_INCOMPLETE);
@@ -168,13 +171,15 @@ void capture_sink_close(struct capture_sink *sink)
 	free(sink);
 }
 
-int capture_sink_ask(int directory, enum tap_verb verb, int file, struct capture_answer *answer)
+int capture_sink_ask(int directory, enum tap_verb verb, int file, struct selection ports,
+                     struct capture_answer *answer)
 {
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
 		return -errno;
-	int result = send_command(directory, verb, (struct parcel){ { pair[1], file } }, NULL);
+	int result =
+		send_command(directory, verb, ports, (struct parcel){ { pair[1], file } }, NULL);
 
 	sys_close(pair[1]);
 	if (result == 0 && sys(read, pair[0], answer, sizeof(*answer)) != sizeof(*answer))

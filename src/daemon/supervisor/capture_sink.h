@@ -26,4 +26,5 @@ struct capture_answer {
  * For `softband capture`: TAP_START with an open file, or TAP_STOP with -1. Returns 0 once the
  * sink has answered, or a negative errno.
  */
-int capture_sink_ask(int directory, enum tap_verb verb, int file, struct capture_answer *answer);
+int capture_sink_ask(int directory, enum tap_verb verb, int file, struct selection ports,
+                     struct capture_answer *answer);

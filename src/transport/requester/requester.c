@@ -285,7 +285,7 @@ static bool may_start(struct qp *qp, struct send_request *request)
 	}
 	if (unlikely(requester->route.fails_requests) && !request->status) {
 		request->status =
-			(uint8_t)link_fault_status(&qp->hca->link, qp->hca->process->host, false)
+			(uint8_t)link_fault_status(&qp->hca->link, requester->route.source, false)
 				?: (uint8_t)points_request_status(qp);
 		if (request->status)
 			qp->why = failure(SEND_FAULTED, name_request(request->opcode));

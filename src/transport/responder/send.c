@@ -78,7 +78,7 @@ bool job_take_receive(struct job *job)
 		return job_not_ready(job);
 	if (likely(!job->responder->route.fails_requests) || !fresh)
 		return true;
-	const int status = link_fault_status(&job->hca->link, job->space.process->host, true)
+	const int status = link_fault_status(&job->hca->link, job->responder->route.source, true)
 	                           ?: (int)points_receive_status(job->hca->fabric, job->qp);
 
 	return !status || job_refuse(job, SYNDROME_NAK_OPERATION, (enum ibv_wc_status)status,

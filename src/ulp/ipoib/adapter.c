@@ -69,7 +69,8 @@ static int open_queues(struct ipoib_adapter *adapter)
 {
 	struct hca *hca = adapter->services.hca;
 	uint32_t sends = SEND_COMPLETIONS, receives = CONNECTED_RECEIVES + DATAGRAM_RECEIVES;
-	const int result = channel_create(hca, &adapter->channel, &adapter->descriptor);
+	const int result =
+		channel_create(hca, adapter->pd.node, &adapter->channel, &adapter->descriptor);
 
 	if (result)
 		return result;

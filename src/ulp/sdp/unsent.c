@@ -98,12 +98,25 @@ static bool has_path(const struct fabric *fabric, const struct socket_record *fr
 	return from->host == to->host || relay_has_path(fabric, from->host, &from->ends.peer);
 }
 
-/* To packet faults a queue is one Send. NEVER if it is lost. */
-static nsec_t crossing_time(const struct fabric *fabric, uint32_t from, uint32_t to)
+static uint32_t port_of(const struct fabric *fabric, const struct socket_record *record)
 {
-	const struct fault_verdict verdict =
-		faults_judge(fabric, &(struct fault_event){ FAULT_DROP, FAULT_DELAY, from, to,
-	                                                    .kind = KIND_SEND });
+	const uint32_t port = cma_address_port(fabric, &record->ends.local);
+
+	return port == NO_INDEX ? fabric->hosts[record->host].main_port : port;
+}
+
+/* To packet faults a queue is one Send. NEVER if it is lost. */
+static nsec_t crossing_time(const struct fabric *fabric, const struct socket_record *from,
+                            const struct socket_record *to)
+{
+	const uint32_t target = port_of(fabric, to);
+	const struct fault_event event = {
+		.first = FAULT_DROP,
+		.last = FAULT_DELAY,
+		.passage = { port_of(fabric, from), target, fabric->ports[target].lid },
+		.kind = KIND_SEND,
+	};
+	const struct fault_verdict verdict = faults_judge(fabric, &event);
 
 	return verdict.struck[FAULT_DROP] || verdict.struck[FAULT_CORRUPT] ? NEVER : verdict.delay;
 }
@@ -116,7 +129,7 @@ bool unsent_overtakes_dreq(const struct sdp_socket *socket)
 	if (!other || !socket_is_over(other) || !has_path(fabric, other, socket->shared))
 		return false;
 	for (unsigned retries = 0; retries <= RETRY_COUNT; retries++)
-		if (crossing_time(fabric, other->host, socket->shared->host) != NEVER)
+		if (crossing_time(fabric, other, socket->shared) != NEVER)
 			return true;
 	return false;
 }
@@ -176,12 +189,13 @@ static bool has_stopped_owner(struct sdp *sdp, struct socket_record *record)
 }
 
 /* The queue is sent again each period until it arrives. */
-static bool has_arrived(struct sdp *sdp, struct socket_record *record, uint32_t to)
+static bool has_arrived(struct sdp *sdp, struct socket_record *record,
+                        const struct socket_record *to)
 {
 	const nsec_t now = process_now(sdp->process);
 
 	if (!record->arrives_at) {
-		const nsec_t delay = crossing_time(sdp->fabric, record->host, to);
+		const nsec_t delay = crossing_time(sdp->fabric, record, to);
 
 		if (delay == NEVER)
 			return false;
@@ -196,8 +210,7 @@ static void offer_queue(struct sdp *sdp, struct socket_record *record)
 		unsent_keep(sdp->fabric, record);
 	struct socket_record *other = other_end_of(sdp->fabric, record);
 
-	if (!other || !has_path(sdp->fabric, record, other) ||
-	    !has_arrived(sdp, record, other->host))
+	if (!other || !has_path(sdp->fabric, record, other) || !has_arrived(sdp, record, other))
 		return;
 	other->wait_queue.peer_stopped = true;
 	socket_notify(sdp, other);

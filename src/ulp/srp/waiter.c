@@ -8,7 +8,8 @@ int srp_waiter_open(struct srp_waiter *waiter, struct stack *stack)
 {
 	*waiter = (struct srp_waiter){ .stack = stack };
 	const int result =
-		channel_create(stack->hca, &waiter->completions, &waiter->completions_fd);
+		channel_create(stack->hca, stack->fabric.hosts[stack->process.host].first_adapter,
+	                       &waiter->completions, &waiter->completions_fd);
 
 	if (!result)
 		sys(fcntl, waiter->completions_fd, F_SETFL, (long)O_NONBLOCK);

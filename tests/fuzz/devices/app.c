@@ -246,8 +246,8 @@ static void add_fault(const struct fabric *fabric, uint8_t choice)
 {
 	const struct fault_rule rule = { .action = choice % FAULT_ERROR,
 		                         .value = MSEC,
-		                         .from = NO_INDEX,
-		                         .to = NO_INDEX,
+		                         .from = EVERY_PORT,
+		                         .to = EVERY_PORT,
 		                         .after = choice / FAULT_ERROR % 4,
 		                         .count = choice & 0x80 ? FAULT_ALWAYS : 1,
 		                         .rate = 1 };

@@ -101,11 +101,6 @@ static void stop_listening(const struct printed *printed)
 	stderr = printed->errors;
 }
 
-static bool find_host(const struct fabric *fabric, const char *name, uint32_t *host)
-{
-	return !name || host_lookup(fabric, name, host, NULL) == 0;
-}
-
 static bool reprint_rule(const struct fabric *fabric, char *line, struct printed *printed)
 {
 	char command[] = "fault", *words[WORDS_MAX + 2] = { command };
@@ -115,9 +110,7 @@ static bool reprint_rule(const struct fabric *fabric, char *line, struct printed
 	optind = 0;
 	start_listening(printed);
 	const bool parsed = fault_parse(count, words, &request) == EXIT_SUCCESS;
-	const bool valid = parsed &&
-	                   find_host(fabric, request.host ?: request.from, &request.rule.from) &&
-	                   find_host(fabric, request.to, &request.rule.to);
+	const bool valid = parsed && fault_find_ports(fabric, &request);
 
 	if (valid)
 		fputs(fault_text(fabric, &request.rule).text, stdout);

@@ -80,8 +80,8 @@ void pair_add_fault(struct pair *pair, enum fault_action action, enum fault_kind
 	const struct fault_rule rule = {
 		.action = action,
 		.kind = kind,
-		.from = NO_INDEX,
-		.to = NO_INDEX,
+		.from = EVERY_PORT,
+		.to = EVERY_PORT,
 		.count = FAULT_ALWAYS,
 		.seed = action + 1,
 		.rate = rate,
