@@ -3,7 +3,7 @@
 #include "base/pidfd.h"
 #include "base/sys.h"
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/run/child.h"
 #include "daemon/processes.h"
 #include "subnet/directory.h"

@@ -1,7 +1,7 @@
 #include "cli/check/log_reader.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/stacks.h"
 
 void log_reader_start(struct log_reader *reader, struct finding_log *log, struct results *results)

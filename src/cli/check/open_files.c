@@ -2,7 +2,7 @@
 
 #include "base/pidfd.h"
 #include "base/sys.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 
 #include <dirent.h>
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 #include "cli/check/options.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/repeat.h"
 #include "cli/cli.h"
 

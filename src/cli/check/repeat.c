@@ -1,7 +1,7 @@
 #include "cli/check/repeat.h"
 
 #include "base/program.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/repeat.h"
 #include "cli/check/report.h"
 #include "cli/json.h"

@@ -1,5 +1,5 @@
 /* JUnit's XML, with a test case for each run. */
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/repeat.h"
 #include "cli/check/report.h"
 #include "cli/check/text.h"

@@ -1,5 +1,5 @@
 /* SARIF 2.1.0, which code hosts and editors show beside the source. */
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/kinds.h"
 #include "cli/check/repeat.h"
 #include "cli/check/report.h"

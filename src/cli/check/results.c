@@ -1,6 +1,6 @@
 #include "cli/check/results.h"
 
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/stacks.h"
 #include "cli/check/text.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/text_file.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/kinds.h"
 
 #include <ctype.h>

@@ -2,7 +2,7 @@
 
 #include "base/module.h"
 #include "base/sys.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/cli.h"
 
 #include <dwarf.h>

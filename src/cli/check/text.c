@@ -1,7 +1,7 @@
 #include "cli/check/text.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 
 #include <inttypes.h>
 #include <sys/wait.h>

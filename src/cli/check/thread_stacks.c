@@ -1,7 +1,7 @@
 #include "cli/check/thread_stacks.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/stacks.h"
 #include "cli/check/waits.h"
 #include "daemon/processes.h"

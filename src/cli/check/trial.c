@@ -1,7 +1,7 @@
 #include "cli/check/trial.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/log_reader.h"
 #include "cli/check/progress.h"
 #include "cli/check/text.h"

@@ -3,7 +3,7 @@
 #include "base/maps.h"
 #include "base/sys.h"
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/open_files.h"
 #include "daemon/processes.h"
 #include "subnet/directory.h"

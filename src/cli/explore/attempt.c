@@ -2,7 +2,7 @@
 
 #include "base/sys.h"
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/explore/cause.h"
 #include "cli/explore/faults.h"
 #include "cli/explore/watch.h"

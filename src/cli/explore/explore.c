@@ -1,6 +1,6 @@
 /* softband explore [OPTION...] [--] COMMAND... */
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/options.h"
 #include "cli/check/repeat.h"
 #include "cli/check/summary.h"
@@ -30,9 +30,10 @@ static int failure_to_start; /* the wait status of a replay's command that could
 static bool take_fault(const char *name)
 {
 	struct nearest nearest = { .word = name };
+	const enum point_fault named = fault_by_name(name);
 
-	faults |= POINT_BIT(fault_by_name(name));
-	if (fault_by_name(name))
+	faults |= POINT_BIT(named);
+	if (named)
 		return true;
 	for (enum point_fault fault = POINT_NONE + 1; fault < POINT_FAULTS; fault++)
 		nearest_offer(&nearest, fault_words[fault].name);
@@ -72,6 +73,7 @@ static bool take_replay(const char *name)
 static bool take_option(int option, const char *value)
 {
 	uint64_t jobs = 0;
+	char expected[48];
 
 	switch (option) {
 	case OPTION_FAULTS:
@@ -86,8 +88,9 @@ static bool take_option(int option, const char *value)
 		                            "--stall takes a number of seconds", value);
 	default:
 		workers.jobs = text_to_number(value, JOBS_MAX, &jobs) ? (uint32_t)jobs : 0;
-		return check_options_expect(&options, workers.jobs,
-		                            "--jobs takes a number from 1 to 256", value);
+		snprintf(expected, sizeof(expected), "--jobs takes a number from 1 to %d",
+		         JOBS_MAX);
+		return check_options_expect(&options, workers.jobs, expected, value);
 	}
 }
 

@@ -1,7 +1,7 @@
 #include "cli/explore/faults.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "link/fault_names.h"
 
 #include <inttypes.h>

@@ -5,7 +5,7 @@
 #include "cli/explore/hang.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/thread_stacks.h"
 #include "cli/check/waits.h"
 #include "cli/explore/cause.h"

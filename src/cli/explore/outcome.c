@@ -1,7 +1,7 @@
 /* Both ends are the same program, so a structure goes as it is, followed by what it points to. */
 #include "cli/explore/outcome.h"
 
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 
 struct transfer {
 	FILE *file;

@@ -1,6 +1,6 @@
 #include "cli/explore/patience.h"
 
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 
 #include <stdatomic.h>
 #include <sys/mman.h>

@@ -1,7 +1,7 @@
 #include "cli/explore/tally.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/repeat.h"
 #include "cli/check/stacks.h"
 #include "cli/check/summary.h"

@@ -1,7 +1,7 @@
 #include "cli/explore/watch.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/check/waits.h"
 #include "cli/explore/hang.h"
 #include "cli/run/child.h"

@@ -1,6 +1,6 @@
 #include "cli/explore/workers.h"
 
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/run/child.h"
 
 #include <signal.h>

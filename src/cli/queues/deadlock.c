@@ -4,7 +4,7 @@
  */
 #include "base/sys.h"
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/queues/hangs.h"
 
 #include <dirent.h>

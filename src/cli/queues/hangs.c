@@ -3,7 +3,7 @@
 #include "cli/queues/hangs.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "subnet/managers.h"
 #include "subnet/name.h"
 #include "transport/failures.h"

@@ -1,7 +1,7 @@
 #include "cli/queues/survey.h"
 
 #include "base/sys.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "subnet/directory.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
 /* The threads that are blocked in our calls, or poll an empty CQ. */
+#include "cli/cm_events.h"
 #include "cli/queues/survey.h"
 #include "loop/blocked.h"
 #include "transport/cq/cq.h"
@@ -9,21 +10,17 @@ enum {
 	MARKS_OVERDUE = 4
 };
 
+#include <rdma/rdma_cma.h>
+
 static const char *const SOURCE_NAMES[] = {
 	"cq_event", "async_event", "cm_event", "mad", "sdp", "other_descriptor", "timeout",
 };
 
-static const char *cm_event_name(uint32_t event)
+/* librdmacm shows a response to its programs as ESTABLISHED. */
+static const char *name_as_shown(uint32_t event)
 {
-	static const char *const NAMES[] = {
-		"ADDR_RESOLVED",   "ADDR_ERROR",     "ROUTE_RESOLVED", "ROUTE_ERROR",
-		"CONNECT_REQUEST", "ESTABLISHED", /* as librdmacm shows it */
-		"CONNECT_ERROR",   "UNREACHABLE",    "REJECTED",       "ESTABLISHED",
-		"DISCONNECTED",    "DEVICE_REMOVAL", "MULTICAST_JOIN", "MULTICAST_ERROR",
-		"ADDR_CHANGE",     "TIMEWAIT_EXIT",
-	};
-
-	return event < ARRAY_SIZE(NAMES) ? NAMES[event] : "USER";
+	return cm_event_name(event == RDMA_CM_EVENT_CONNECT_RESPONSE ? RDMA_CM_EVENT_ESTABLISHED
+	                                                             : event);
 }
 
 static struct json_object *add_thread(const struct survey *survey, const struct program *program,
@@ -61,7 +58,7 @@ static void put_acks(struct json_object *object, const struct blocked *blocked)
 		                strstr(blocked->call, "_cq") ? "CQ" : "SRQ", blocked->object);
 	json_put_number(object, "events_read", blocked->events_read);
 	if (blocked->cm_id)
-		json_put_text(object, "last_event", cm_event_name(blocked->last_cm_event));
+		json_put_text(object, "last_event", name_as_shown(blocked->last_cm_event));
 	else
 		json_put_number(object, "events_acknowledged", blocked->events_acknowledged);
 }

@@ -3,7 +3,7 @@
  * Perfetto stacks those of one name. An arrow can join only slices of threads, so each QP also has
  * a thread, with a mark where each Send was posted and where each message arrived.
  */
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/trace/timeline.h"
 #include "transport/explain.h"
 

@@ -2,7 +2,8 @@
 #include "cli/trace/timeline.h"
 
 #include "base/text.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
+#include "cli/cm_events.h"
 #include "link/fault_names.h"
 #include "link/route.h"
 #include "transport/tracing.h"
@@ -117,20 +118,6 @@ static void remove_program(struct timeline *timeline, struct program *program, n
 	free(program);
 }
 
-/* librdmacm's own list would bring that library, and libibverbs, into every command. */
-static const char *name_cm_event(uint32_t event)
-{
-	static const char *const names[] = {
-		"ADDR_RESOLVED",     "ADDR_ERROR",       "ROUTE_RESOLVED", "ROUTE_ERROR",
-		"CONNECT_REQUEST",   "CONNECT_RESPONSE", "CONNECT_ERROR",  "UNREACHABLE",
-		"REJECTED",          "ESTABLISHED",      "DISCONNECTED",   "DEVICE_REMOVAL",
-		"MULTICAST_JOIN",    "MULTICAST_ERROR",  "ADDR_CHANGE",    "TIMEWAIT_EXIT",
-		"ADDRINFO_RESOLVED", "ADDRINFO_ERROR",   "USER",           "INTERNAL",
-	};
-
-	return event < ARRAY_SIZE(names) ? names[event] : "UNKNOWN";
-}
-
 static void add_to_program(struct timeline *timeline, struct program *program,
                            const struct trace_event *event)
 {
@@ -150,7 +137,7 @@ static void add_to_program(struct timeline *timeline, struct program *program,
 	case TRACE_CM_EVENT:
 		instant(timeline, program->track, event->time, "cm",
 		        "\"name\":\"RDMA_CM_EVENT_%s\",\"args\":{\"id\":%u,\"status\":%d}",
-		        name_cm_event(event->cm.what), event->cm.id, event->cm.status);
+		        cm_event_name(event->cm.what), event->cm.id, event->cm.status);
 		break;
 	case TRACE_CM_MESSAGE:
 		instant(timeline, program->track, event->time, "cm",

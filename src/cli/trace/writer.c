@@ -1,6 +1,6 @@
 /* The process that writes a trace. */
 #include "base/sys.h"
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 #include "cli/cli.h"
 #include "cli/trace/timeline.h"
 #include "daemon/daemon.h"

@@ -1,4 +1,4 @@
-/* Memory for a report. Without it the command exits, and the job's daemon cleans up. */
+/* Memory for a command. Without it the command exits, and the job's daemon cleans up. */
 #pragma once
 
 #include "base/util.h"

@@ -1,4 +1,4 @@
-#include "cli/check/allocate.h"
+#include "cli/allocate.h"
 
 #include "cli/cli.h"
 
