@@ -1,5 +1,8 @@
 #include "attach/real.h"
 
+#include "attach/seccomp/filter.h"
+#include "attach/seccomp/restart.h"
+
 #include <dlfcn.h>
 
 struct real real_functions;
@@ -16,5 +19,7 @@ COLD void real_resolve(void)
 	REAL_FUNCTIONS(RESOLVE)
 #undef RESOLVE
 	real_functions.resolved = true;
+	if (filter_is_installed())
+		restart_trapped_calls(&real_functions);
 	errno = saved_errno;
 }

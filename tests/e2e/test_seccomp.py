@@ -64,6 +64,12 @@ class WhatTheyFind(Filtered):
     def test_signals_disturb_no_answer(self) -> None:
         self.assertEqual(self.output("n2", "go_facts", "signalled"), "descriptors gained: 0\n")
 
+    def test_children_that_end_fail_no_call_of_a_shell(self) -> None:
+        tests = "for j in 1 2 3 4; do test -e /usr && test -r /usr && cd /usr/b[i]n || echo $j; done"
+        script = f"for i in $(seq 200); do true & {tests}; done; echo end"
+        self.assertEqual(self.output("n1", "busybox", "sh", "-c", script), "end\n")
+        self.assertEqual(self.output("n1", "go_facts", "exec", "dash", "-c", script), "end\n")
+
     def test_a_go_program_finds_the_device_by_sysfs_and_moves_data(self) -> None:
         self.fabric.up()
         port = free_port()
@@ -252,6 +258,10 @@ class OutOfReach(Filtered):
         script = "busybox true; prometheus-node-exporter --version; true"
         old = ("setarch", "--uname-2.6", "softband", "run")
         self.assert_told("prometheus-node-exporter needs seccomp", *old, "sh", "-c", script)
+
+    def test_negotiate_has_no_filter(self) -> None:
+        run = self.fabric.softband("negotiate", "busybox", "true")
+        self.assertIn("busybox does not use the shared glibc", run.stderr)
 
     def test_a_32_bit_program(self) -> None:
         header = b"\x7fELF\x01".ljust(64, b"\0")

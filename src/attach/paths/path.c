@@ -83,9 +83,11 @@ bool path_is_suspect(const char *path)
 	/* A walk leaves a directory of ours this way, and checks where it has come to. */
 	if (path[0] == '.' && strcmp(path, "..") == 0)
 		return true;
+	/* Without strchr: after a system call, the jump to it costs more than the whole search. */
 	for (; !is_distinctive(path); path++)
-		if (!(path = strchr(path, '/')))
-			return false;
+		for (; *path != '/'; path++)
+			if (!*path)
+				return false;
 	return true;
 }
 

@@ -68,7 +68,7 @@ bool caller_is_musl(const struct trap *call)
 	return strstr(file, "ld-musl") || strcmp(file, "libc.so") == 0;
 }
 
-static bool has_passed_preload(const struct trap *call)
+bool caller_is_preloaded(const struct trap *call)
 {
 	struct mapping mapping;
 	const char *file = calling_file(call, &mapping);
@@ -194,7 +194,7 @@ static void explain_no_view(const struct trap *call)
 
 const struct view *caller_adopt(const struct trap *call, bool seeks_device)
 {
-	if (has_passed_preload(call) || !read_status(call) || !adopt_environment(call))
+	if (caller_is_preloaded(call) || !read_status(call) || !adopt_environment(call))
 		return NULL;
 	const char *host = environment_get(ENV_HOST);
 

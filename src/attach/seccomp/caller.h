@@ -19,5 +19,7 @@ void caller_report(const struct trap *call, const char *obstacle);
 /* For a caller whose memory we may not read. It has no stderr for us either. */
 void caller_report_closed(const struct trap *call);
 
+/* Whether the call comes from glibc, in a process that has our preload. */
+bool caller_is_preloaded(const struct trap *call);
 bool caller_is_musl(const struct trap *call);
 bool caller_shares_network(const struct trap *call);

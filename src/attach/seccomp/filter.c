@@ -6,6 +6,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <linux/sockios.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -51,6 +52,7 @@ static const struct sock_filter RULES[] = {
 	ALWAYS(getdents64)
 	ALWAYS(getcwd)
 	ALWAYS(uname)
+	IN_RANGE(rt_sigaction, 0, SIGCHLD, SIGCHLD)
 	IN_RANGE(socket, 0, AF_NETLINK, AF_NETLINK)
 	IN_RANGE(ioctl, 1, SIOCGIFNAME, SIOCGIFMAP)
 	IF(BPF_JEQ, SYS_getppid, 0, 3), LOAD(args[0]), IF(BPF_JEQ, FILTER_BYPASS, 0, 1),

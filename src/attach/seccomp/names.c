@@ -4,6 +4,8 @@
 #include "attach/seccomp/serve.h"
 #include "base/sys.h"
 #include "subnet/address.h"
+#include "subnet/directory.h"
+#include "subnet/environment.h"
 
 #include <arpa/inet.h>
 
@@ -30,6 +32,9 @@ static void write_hosts(FILE *file, const struct fabric *fabric)
 
 int serve_open_hosts(const struct trap *call)
 {
+	/* Those namespaces have such a file already. */
+	if (environment_get(ENV_IPOIB))
+		return -EEXIST;
 	const int fd = (int)sys(memfd_create, "hosts", MFD_CLOEXEC);
 	FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
 	char own[sizeof("/proc/self/fd/-2147483648")];

@@ -9,7 +9,7 @@
 #include "base/list.h"
 #include "base/sys.h"
 
-#include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 
 enum {
 	DATAGRAM_MAX = 65536,
@@ -18,7 +18,7 @@ enum {
 
 struct shared_socket {
 	struct list link;
-	int fd;
+	int fd, protocol;
 	ino_t inode;
 	char holder[sizeof(struct proc_path)]; /* the caller's descriptor, in /proc */
 	pid_t repeating_thread; /* whose request has gone, though its call has not ended */
@@ -74,7 +74,7 @@ static bool share(const struct trap *call, int fd, bool close_on_exec)
 		free(shared);
 		return false;
 	}
-	*shared = (struct shared_socket){ .fd = fd, .inode = status.st_ino };
+	*shared = (struct shared_socket){ .fd = fd, .protocol = (int)call->args[2], .inode = status.st_ino };
 	snprintf(shared->holder, sizeof(shared->holder), "/proc/%d/fd/%d", caller_pid(), number);
 	const long result = trap_answer_with_fd(call, fd, number, close_on_exec);
 
@@ -154,6 +154,18 @@ static int copy_parts(struct trap *call, const struct transfer *transfer, char *
 	return result;
 }
 
+/* Linux judges a change by its sender's capabilities, so the caller must send that itself. */
+static bool only_asks(const struct iovec *datagram)
+{
+	long left = (long)datagram->iov_len;
+
+	for (const struct nlmsghdr *message = datagram->iov_base; NLMSG_OK(message, left);
+	     message = NLMSG_NEXT(message, left))
+		if (message->nlmsg_type % 4 != RTM_GETLINK % 4)
+			return false;
+	return true;
+}
+
 static long send_for(struct trap *call, struct shared_socket *shared,
                      const struct transfer *transfer, struct msghdr *own)
 {
@@ -162,7 +174,8 @@ static long send_for(struct trap *call, struct shared_socket *shared,
 	own->msg_namelen = transfer->message.msg_namelen;
 	if (copy_parts(call, transfer, own->msg_iov->iov_base, transfer->size) < 0 ||
 	    trap_read(call, (uintptr_t)transfer->message.msg_name, own->msg_name,
-	              own->msg_namelen) < 0)
+	              own->msg_namelen) < 0 ||
+	    (shared->protocol == NETLINK_ROUTE && !only_asks(own->msg_iov)))
 		return TRAP_CONTINUE;
 	if (!is_repeat && sendmsg(shared->fd, own, transfer->flags | MSG_DONTWAIT) < 0)
 		return -errno;
@@ -209,7 +222,7 @@ static long receive_for(struct trap *call, const struct shared_socket *shared,
 
 long serve_netlink_io(struct trap *call)
 {
-	static char bytes[DATAGRAM_MAX];
+	static _Alignas(struct nlmsghdr) char bytes[DATAGRAM_MAX];
 	const ino_t inode = inode_of(trap_proc(call, "fd/%d", (int)call->args[0]).text);
 	struct shared_socket *found = NULL;
 	struct transfer transfer;

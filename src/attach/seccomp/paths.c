@@ -1,4 +1,5 @@
 /* The calls that take a path. Those of libc here are the preload's. */
+#include "attach/net/interface.h"
 #include "attach/paths/redirect.h"
 #include "attach/paths/sysfs.h"
 #include "attach/real.h"
@@ -6,8 +7,6 @@
 #include "attach/seccomp/serve.h"
 #include "base/program.h"
 #include "base/sys.h"
-#include "subnet/directory.h"
-#include "subnet/environment.h"
 
 /* Any such call, in the form of its *at version. */
 struct request {
@@ -169,8 +168,9 @@ static bool is_in_tree(const char *path)
 /* Under `run --ipoib` the kernel has the interface, and we would find our own host's. */
 static bool is_other_kernel_interface(const struct trap *call, const char *path)
 {
-	return path_after(path, "/sys/class/net/") && environment_get(ENV_IPOIB) &&
-	       !caller_shares_network(call);
+	char real_path[PATH_MAX];
+
+	return interface_real_path(path, real_path) && !caller_shares_network(call);
 }
 
 /* `start` is where a relative `path` starts, as the kernel has it. */

@@ -31,6 +31,8 @@ static long dispatch(struct trap *call)
 		return serve_netlink_socket(call);
 	case SYS_ioctl:
 		return serve_interface_ioctl(call);
+	case SYS_rt_sigaction:
+		return serve_child_handler(call);
 	case SYS_uname:
 		return serve_uname(call);
 	case SYS_getdents64:

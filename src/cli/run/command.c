@@ -26,7 +26,11 @@ int run_exec(char **command)
 
 	if (program_find(command[0], path) && access(path, X_OK) == 0)
 		program = program_examine(path);
-	if (!program.obstacle && program.kind != PROGRAM_GLIBC && getenv(ENV_HOST)) {
+	if (!getenv(ENV_HOST)) {
+		/* `negotiate` has only its preload. */
+		if (program.kind == PROGRAM_STATIC || program.kind == PROGRAM_MUSL)
+			program.obstacle = "does not use the shared glibc";
+	} else if (!program.obstacle && program.kind != PROGRAM_GLIBC) {
 		exec_filtered(path, command);
 		program.obstacle = "needs " SECCOMP_PROGRAM ", which is not installed";
 	}
