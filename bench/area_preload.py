@@ -1,17 +1,25 @@
-"""What the preload costs a program that makes no RDMA call, or only allocates."""
+"""What the preload costs a program that makes no RDMA call, or only allocates, and what a Go one pays."""
 
 from statistics import median
 
 from rig import Fabric
-from rows import Probe, Row, at_most, number_in
+from rows import Measure, Probe, Row, at_most, number_in
 
 NUMBER = r"^(-?[\d.]+)$"
 MALLOC_RUNS = 15
+PORT_STATE = "/sys/class/infiniband/softband0/ports/1/state"
 
 
-def added_to_start_ms(fabric: Fabric) -> float:
-    attached = number_in(fabric.run_on("n1", "bystander", "start"), NUMBER)
-    return attached - number_in(fabric.execute("bystander", "start"), NUMBER)
+def added_to(*argv: str) -> Measure:
+    def added(fabric: Fabric) -> float:
+        attached = number_in(fabric.run_on("n1", *argv), NUMBER)
+        return attached - number_in(fabric.execute(*argv), NUMBER)
+
+    return added
+
+
+def sysfs_open_us(fabric: Fabric) -> float:
+    return number_in(fabric.run_on("n1", "go_facts", "time", PORT_STATE), NUMBER)
 
 
 def added_to_open_percent(fabric: Fabric) -> float:
@@ -34,8 +42,11 @@ def malloc_row(name: str, regions: int, bound: float) -> Row:
 
 
 ROWS = [
-    Row(Probe("preload: added to a start", added_to_start_ms), "ms", target=at_most(2)),
+    Row(Probe("preload: added to a start", added_to("bystander", "start")), "ms", target=at_most(2)),
     Row(Probe("preload: added to an open", added_to_open_percent), "%", target=at_most(3)),
     malloc_row("no region", 0, 2),
     malloc_row("100,000 regions", 100_000, 10),
+    Row(Probe("seccomp: added to a Go start", added_to("bystander", "start", "go_facts", "nothing")), "ms"),
+    Row(Probe("seccomp: added to a Go open", added_to("go_facts", "time", "/usr/bin/env")), "us"),
+    Row(Probe("seccomp: a Go open in the fabric's sysfs", sysfs_open_us), "us"),
 ]

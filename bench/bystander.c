@@ -1,8 +1,8 @@
 /*
  * A program with no use for RDMA, timing itself.
  *
- *     bystander start   milliseconds to start /bin/true and see it end
- *     bystander open    per cent by which open and close are slower than libc's own
+ *     bystander start [COMMAND...]   milliseconds to start it, or /bin/true, and see it end
+ *     bystander open                 per cent by which open and close are slower than libc's own
  *
  * Each takes the best of many short rounds, and the second alternates them, since the difference
  * is smaller than the noise between two runs.
@@ -26,16 +26,15 @@ enum {
 	OPENS = 100,
 };
 
-static double time_start(void)
+static double time_start(char **command)
 {
-	static char program[] = "/bin/true";
 	const double start = seconds_now();
 	pid_t child;
 	int status;
 
-	if (posix_spawn(&child, program, NULL, NULL, (char *[]){ program, NULL }, environ) ||
+	if (posix_spawnp(&child, command[0], NULL, NULL, command, environ) ||
 	    waitpid(child, &status, 0) < 0 || status)
-		errx(1, "cannot run %s", program);
+		errx(1, "cannot run %s", command[0]);
 	return seconds_now() - start;
 }
 
@@ -69,14 +68,15 @@ static double compare_opens(void)
 
 int main(int argc, char **argv)
 {
+	char *usual[] = { (char[]){ "/bin/true" }, NULL };
 	double best = INFINITY;
 
 	if (argc == 2 && strcmp(argv[1], "open") == 0)
 		return printf("%.2f\n", compare_opens()) < 0;
-	if (argc != 2 || strcmp(argv[1], "start") != 0)
-		errx(2, "usage: bystander start|open");
+	if (argc < 2 || strcmp(argv[1], "start") != 0)
+		errx(2, "usage: bystander start [COMMAND...] | open");
 	for (int i = 0; i < STARTS; i++) {
-		const double seconds = time_start();
+		const double seconds = time_start(argc > 2 ? argv + 2 : usual);
 
 		best = MIN(best, seconds);
 	}

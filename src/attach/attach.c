@@ -3,6 +3,7 @@
 
 #include "attach/preload/lease_guard.h"
 #include "attach/real.h"
+#include "attach/seccomp/go_exit.h"
 #include "attach/verbs/lifetime.h"
 #include "base/sys.h"
 #include "loop/findings.h"
@@ -116,6 +117,7 @@ static void join(int directory, const char *path UNUSED, const char *host)
 		if (stack->checker)
 			start_checking(stack->checker);
 		joined = stack;
+		go_exit_follow();
 		return;
 	}
 	attach_warn_no_device(&err);

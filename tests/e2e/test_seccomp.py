@@ -77,6 +77,11 @@ class WhatTheyFind(Filtered):
         server.wait_tcp(port)
         self.output("n1", "go_transfer", "n2", port)
         self.assertGreaterEqual(int(server.finish().stdout.split(":")[1]), 1 << 20)
+        self.assertEqual(self.fabric.why()["failures"], [], "neither has crashed")
+
+    def test_the_status_of_a_go_program_that_has_opened_a_device(self) -> None:
+        run = self.fabric.run_on("n1", "go_transfer", "n2", free_port(), status=1)
+        self.assertIn("connection refused", run.stderr)
 
     def test_node_exporter_follows_the_fabric_and_outlives_it(self) -> None:
         require("prometheus-node-exporter", "curl", "rping")
@@ -195,6 +200,17 @@ class Lifetime(Filtered):
         self.fabric.write("go", "")
         wait_until((self.fabric.folder / "lid").exists, "the daemon's answer")
         self.assertEqual((self.fabric.folder / "lid").read_text(), "0x2\n")
+
+    def test_a_go_program_can_end_after_its_server_was_killed(self) -> None:
+        script = "echo ready; read -r _ <go"
+        os.mkfifo(self.fabric.folder / "go", 0o644)
+        program = self.fabric.start_on("n1", "go_facts", "exec", "sh", "-c", script)
+        program.wait_output("ready")
+        with open(self.fabric.folder / "go", "w", encoding="ascii"):
+            (server,) = self.servers()
+            os.kill(server, signal.SIGKILL)
+            wait_until(lambda: not is_running(server), "the server to end")
+        self.assertNotEqual(program.finish(None).returncode, 0)
 
     def test_the_jobs_signals_spare_the_server(self) -> None:
         script = f"trap '' TERM INT HUP; kill -TERM 0; kill -INT 0; kill -HUP 0; cat {LID}"

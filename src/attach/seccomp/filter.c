@@ -14,19 +14,21 @@
 #define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
 #endif
 
+/* Linux usually maps libraries above LIBRARIES_START, and programs below it. */
 #ifdef __x86_64__
 #define NATIVE_ARCH AUDIT_ARCH_X86_64
-#elif defined(__aarch64__)
-#define NATIVE_ARCH AUDIT_ARCH_AARCH64
+#define LIBRARIES_START 0x700000000000
 #else
-#define NATIVE_ARCH 0
+#define NATIVE_ARCH AUDIT_ARCH_AARCH64
+#define LIBRARIES_START 0xf00000000000
 #endif
 
 /* What getppid fails with, if its first argument is FILTER_BYPASS. */
 #define INSTALLED EALREADY
 
 /* Each rule starts with the call's number loaded, and skips itself if that is another call's. */
-#define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
+#define LOAD_AT(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset)
+#define LOAD(field) LOAD_AT(offsetof(struct seccomp_data, field))
 #define IF(test, value, then, otherwise) BPF_JUMP(BPF_JMP | (test) | BPF_K, value, then, otherwise)
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
 #define NOTIFY_OR_ALLOW                                                                            \
@@ -39,6 +41,11 @@
 #define IN_RANGE(call, index, first, last)                                                         \
 	IF(BPF_JEQ, SYS_##call, 0, 7), LOAD(args[index]), IF(BPF_JGE, first, 0, 4),                \
 		IF(BPF_JGT, last, 3, 0), NOTIFY_OR_ALLOW,
+/* Status 5 is Go's last resort, and must end it even if the server has been killed. */
+#define GO_EXIT                                                                                    \
+	IF(BPF_JEQ, SYS_exit_group, 0, 8), LOAD(args[0]), IF(BPF_JEQ, 5, 5, 0),                    \
+		LOAD_AT(offsetof(struct seccomp_data, instruction_pointer) + 4),                   \
+		IF(BPF_JGE, LIBRARIES_START >> 32, 3, 0), NOTIFY_OR_ALLOW,
 #define ON_NETLINK(call) IN_RANGE(call, 0, FILTER_FD_FIRST, FILTER_FD_LAST)
 
 /* clang-format off */
@@ -53,6 +60,8 @@ static const struct sock_filter RULES[] = {
 	ALWAYS(getcwd)
 	ALWAYS(uname)
 	IN_RANGE(rt_sigaction, 0, SIGCHLD, SIGCHLD)
+	IN_RANGE(getpgid, 0, FILTER_AWAIT_EXIT, FILTER_AWAIT_EXIT)
+	GO_EXIT
 	IN_RANGE(socket, 0, AF_NETLINK, AF_NETLINK)
 	IN_RANGE(ioctl, 1, SIOCGIFNAME, SIOCGIFMAP)
 	IF(BPF_JEQ, SYS_getppid, 0, 3), LOAD(args[0]), IF(BPF_JEQ, FILTER_BYPASS, 0, 1),
@@ -78,7 +87,7 @@ static int install(unsigned long flags)
 /* From Linux 5.19, no signal interrupts a call that the server has begun to answer. */
 int filter_install(void)
 {
-	const int result = NATIVE_ARCH ? install(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) : -ENOSYS;
+	const int result = install(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
 
 	return result == -EINVAL ? install(0) : result;
 }

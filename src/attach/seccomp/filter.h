@@ -14,6 +14,8 @@ enum {
 	FILTER_FD_LAST = 1023,
 	/* As a call's sixth argument, it lets the call through. */
 	FILTER_BYPASS = 0x5b5ecc0a,
+	/* getpgid of this returns the status with which the process is about to exit. */
+	FILTER_AWAIT_EXIT = 0x5b5ecc0b,
 };
 
 /* clang-format off */

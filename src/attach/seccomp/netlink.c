@@ -74,7 +74,9 @@ static bool share(const struct trap *call, int fd, bool close_on_exec)
 		free(shared);
 		return false;
 	}
-	*shared = (struct shared_socket){ .fd = fd, .protocol = (int)call->args[2], .inode = status.st_ino };
+	*shared = (struct shared_socket){ .fd = fd,
+		                          .protocol = (int)call->args[2],
+		                          .inode = status.st_ino };
 	snprintf(shared->holder, sizeof(shared->holder), "/proc/%d/fd/%d", caller_pid(), number);
 	const long result = trap_answer_with_fd(call, fd, number, close_on_exec);
 

@@ -52,7 +52,8 @@ static bool opens_at_once(int directory, const char *path)
 	struct stat status;
 
 	return restarted_fstatat(directory, path, &status, 0) < 0 ||
-	       !(S_ISFIFO(status.st_mode) || (S_ISCHR(status.st_mode) && major(status.st_rdev) != 1));
+	       !(S_ISFIFO(status.st_mode) ||
+	         (S_ISCHR(status.st_mode) && major(status.st_rdev) != 1));
 }
 
 static int restarted_openat(int directory, const char *path, int flags, mode_t mode)

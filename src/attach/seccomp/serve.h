@@ -10,6 +10,8 @@ long serve_chdir(struct trap *call, const char *place);
 long serve_listing(struct trap *call);
 
 long serve_child_handler(struct trap *call);
+long serve_await_exit(struct trap *call);
+long serve_exit(struct trap *call);
 
 long serve_uname(struct trap *call);
 /* Returns a descriptor of /etc/hosts with the fabric's hosts in front, or a negative errno. */

@@ -33,6 +33,10 @@ static long dispatch(struct trap *call)
 		return serve_interface_ioctl(call);
 	case SYS_rt_sigaction:
 		return serve_child_handler(call);
+	case SYS_getpgid:
+		return serve_await_exit(call);
+	case SYS_exit_group:
+		return serve_exit(call);
 	case SYS_uname:
 		return serve_uname(call);
 	case SYS_getdents64:

@@ -10,15 +10,16 @@
 
 long serve_child_handler(struct trap *call)
 {
-	/* How the kernel's struct sigaction starts. It is a copy that libc has made for the call. */
+	/* How the kernel's struct sigaction starts. It is a copy that libc has made for the call.
+	 */
 	struct {
 		sighandler_t handler;
 		unsigned long flags;
 	} action;
 
 	if (call->args[1] && trap_read(call, call->args[1], &action, sizeof(action)) == 0 &&
-	    action.handler != SIG_DFL && action.handler != SIG_IGN && !(action.flags & SA_RESTART) &&
-	    !caller_is_preloaded(call)) {
+	    action.handler != SIG_DFL && action.handler != SIG_IGN &&
+	    !(action.flags & SA_RESTART) && !caller_is_preloaded(call)) {
 		action.flags |= SA_RESTART;
 		trap_write(call, call->args[1], &action, sizeof(action));
 	}

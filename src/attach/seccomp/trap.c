@@ -26,6 +26,11 @@ bool trap_receive(int listener, struct trap *call)
 	return true;
 }
 
+bool trap_is_pending(const struct trap *call)
+{
+	return sys(ioctl, call->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0;
+}
+
 void trap_close(struct trap *call)
 {
 	sys_close(call->memory);
@@ -106,10 +111,9 @@ int trap_read(struct trap *call, uint64_t address, void *bytes, size_t size)
 /* While the call stands, its buffers are in use, and its thread's number is not another's. */
 int trap_write(struct trap *call, uint64_t address, const void *bytes, size_t size)
 {
-	return open_memory(call)
-	               ?: (int)sys(ioctl, call->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id)
-	               ?: (sys(pwrite64, call->memory, bytes, size, address) == (long)size ? 0
-	                                                                                   : -EFAULT);
+	if (open_memory(call) < 0 || !trap_is_pending(call))
+		return -EFAULT;
+	return sys(pwrite64, call->memory, bytes, size, address) == (long)size ? 0 : -EFAULT;
 }
 
 int trap_read_path(struct trap *call, uint64_t address, char path[PATH_MAX])

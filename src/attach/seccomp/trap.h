@@ -13,7 +13,7 @@
 /* In place of a result. No errno is this large. */
 enum {
 	TRAP_CONTINUE = -4096, /* the kernel is to make the call */
-	TRAP_ANSWERED = -4097,
+	TRAP_ANSWERED = -4097, /* or left to be answered later */
 };
 
 struct trap {
@@ -25,6 +25,7 @@ struct trap {
 
 /* False if the call has been withdrawn. */
 bool trap_receive(int listener, struct trap *call);
+bool trap_is_pending(const struct trap *call);
 void trap_close(struct trap *call);
 
 /* `result` may be a negative errno, or TRAP_CONTINUE. False if the call has been withdrawn. */
