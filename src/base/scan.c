@@ -118,20 +118,46 @@ bool scan_hexadecimal(struct scanner *line, uint64_t *number)
 	return scan_number(line, true, number);
 }
 
-bool scan_quoted(struct scanner *line, bool to_last, struct scanner *inside)
+static bool scan_between(struct scanner *line, char mark, bool to_last, struct scanner *inside)
 {
 	struct scanner rest = *line;
 
-	if (!scan_char(&rest, '"'))
+	if (!scan_char(&rest, mark))
 		return false;
-	const char *close = to_last ? memrchr(rest.at, '"', remaining(&rest))
-	                            : memchr(rest.at, '"', remaining(&rest));
+	const char *close = to_last ? memrchr(rest.at, mark, remaining(&rest))
+	                            : memchr(rest.at, mark, remaining(&rest));
 
 	if (!close)
 		return false;
 	*inside = (struct scanner){ rest.at, close };
 	line->at = close + 1;
 	return true;
+}
+
+bool scan_quoted(struct scanner *line, bool to_last, struct scanner *inside)
+{
+	return scan_between(line, '"', to_last, inside);
+}
+
+bool scan_enclosed(struct scanner *line, char mark, struct scanner *inside)
+{
+	return scan_between(line, mark, true, inside);
+}
+
+bool scan_past(struct scanner *line, const char *text, struct scanner *before)
+{
+	for (struct scanner rest = *line; rest.at < rest.end; rest.at++)
+		if ((*rest.at | ' ') == (*text | ' ') && starts_with(&rest, text)) {
+			*before = (struct scanner){ line->at, rest.at };
+			line->at = rest.at + strlen(text);
+			return true;
+		}
+	return false;
+}
+
+bool scanner_has(struct scanner line, const char *text)
+{
+	return scan_past(&line, text, &(struct scanner){ 0 });
 }
 
 bool scan_token(struct scanner *line, struct scanner *token)

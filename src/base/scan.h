@@ -25,8 +25,14 @@ bool scan_decimal(struct scanner *line, uint64_t *number);
 bool scan_hexadecimal(struct scanner *line, uint64_t *number);
 /* Up to the next quote or, if `to_last`, up to the line's last: descriptions may hold quotes. */
 bool scan_quoted(struct scanner *line, bool to_last, struct scanner *inside);
+/* As scan_quoted to the line's last, with any mark. */
+bool scan_enclosed(struct scanner *line, char mark, struct scanner *inside);
+/* Moves past the first `text`, in any letter case, and gives what came before it. */
+bool scan_past(struct scanner *line, const char *text, struct scanner *before);
 /* Anything up to the next blank. */
 bool scan_token(struct scanner *line, struct scanner *token);
 
+/* In any letter case. */
+bool scanner_has(struct scanner line, const char *text);
 /* Copies what is unread, without blanks at its ends. False if it had to be cut short. */
 bool scanner_copy(struct scanner text, char *to, size_t room);

@@ -7,6 +7,7 @@
 #include "subnet/adapter/load.h"
 #include "subnet/topology/naming.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 bool fabric_options_take(struct fabric_options *options, const char *command,
@@ -109,6 +110,9 @@ int fabric_options_load(struct fabric_options *options, struct error *err)
 	}
 	if (result < 0)
 		return result;
+	for (size_t kind = 0; kind < TOPOLOGY_WARNINGS; kind++)
+		if (topology->warnings[kind].text[0])
+			fprintf(stderr, "softband: warning: %s\n", topology->warnings[kind].text);
 	plan->topology = topology;
 	plan->devices_are_named = *(getenv(ENV_DEVICE) ?: "");
 	result = naming_rename_devices(topology, getenv(ENV_DEVICE), err);

@@ -1,15 +1,9 @@
 /* Joins the two ends of each cable. A file may list it at either end, or at both if they agree. */
 #include "base/text.h"
 #include "subnet/topology/draft.h"
-#include "wire/rate.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-	DEFAULT_WIDTH = 4,
-	DEFAULT_SPEED = SPEED_EDR,
-};
 
 struct named_node {
 	const char *id;
@@ -52,12 +46,6 @@ static int reject_unknown_peer(const struct draft *draft, uint32_t line, const c
 	                  nearest_names(&nearest));
 }
 
-/* One end of a cable. */
-struct plug {
-	uint32_t node;
-	uint8_t port;
-};
-
 static struct topology_port *socket_of(const struct draft *draft, struct plug plug)
 {
 	return &draft->topology->nodes[plug.node].ports[plug.port];
@@ -92,47 +80,55 @@ static uint16_t agree(uint16_t a, uint16_t b, uint16_t fallback)
 	return a && b ? MIN(a, b) : a || b ? MAX(a, b) : fallback;
 }
 
-static int join(const struct draft *draft, const struct draft_cable *cable, uint32_t peer_index)
+int draft_join(const struct draft *draft, uint32_t line, struct plug here, struct plug there)
 {
-	const struct plug here = { cable->node, cable->port },
-			  there = { peer_index, cable->peer_port };
-	const struct topology_node *peer = &draft->topology->nodes[peer_index];
+	const struct topology_node *peer = &draft->topology->nodes[there.node];
 	struct topology_port *near = socket_of(draft, here);
 
 	if (there.port > peer->port_count)
-		return draft_fail(draft, near->line, "there is no port %u: \"%s\" has %u (line %u)",
+		return draft_fail(draft, line, "there is no port %u: \"%s\" has %u (line %u)",
 		                  there.port, peer->id, peer->port_count, peer->line);
 	struct topology_port *far = socket_of(draft, there);
 
 	if (near == far)
-		return draft_fail(draft, near->line, "port %u is cabled to itself", here.port);
-	if (plug_in(draft, near->line, here, there) < 0 ||
-	    plug_in(draft, near->line, there, here) < 0)
+		return draft_fail(draft, line, "port %u is cabled to itself", here.port);
+	if (plug_in(draft, line, here, there) < 0 || plug_in(draft, line, there, here) < 0)
 		return -EINVAL;
 	near->width = far->width = (uint8_t)agree(near->width, far->width, DEFAULT_WIDTH);
 	near->speed = far->speed = agree(near->speed, far->speed, DEFAULT_SPEED);
-	if (peer->type != NODE_SWITCH) {
+	return 0;
+}
+
+static int join_to(const struct draft *draft, const struct draft_cable *cable, uint32_t peer)
+{
+	const struct plug there = { peer, cable->peer_port };
+
+	if (draft_join(draft, socket_of(draft, cable->here)->line, cable->here, there) < 0)
+		return -EINVAL;
+	struct topology_port *far = socket_of(draft, there);
+
+	if (draft->topology->nodes[peer].type != NODE_SWITCH) {
 		far->guid = far->guid ?: cable->peer_guid;
 		far->lid = far->lid ?: cable->peer_lid;
 	}
 	return 0;
 }
 
-int draft_join_cables(const struct draft *draft)
+int draft_join_by_ids(const struct draft *draft, const struct draft_cable *cables, uint32_t count)
 {
 	const struct topology *topology = draft->topology;
 	struct named_node *sorted = calloc(topology->node_count, sizeof(*sorted));
 	int result = sorted ? sort_ids(draft, sorted) : -ENOMEM;
 
-	for (uint32_t i = 0; result == 0 && i < draft->cable_count; i++) {
-		const struct draft_cable *cable = &draft->cables[i];
-		const uint32_t line = topology->nodes[cable->node].ports[cable->port].line;
+	for (uint32_t i = 0; result == 0 && i < count; i++) {
+		const struct draft_cable *cable = &cables[i];
 		const struct named_node wanted = { .id = cable->peer_id };
 		const struct named_node *peer = bsearch(&wanted, sorted, topology->node_count,
 		                                        sizeof(*sorted), compare_ids);
 
-		result = peer ? join(draft, cable, peer->index)
-		              : reject_unknown_peer(draft, line, cable->peer_id);
+		result = peer ? join_to(draft, cable, peer->index)
+		              : reject_unknown_peer(draft, socket_of(draft, cable->here)->line,
+		                                    cable->peer_id);
 	}
 	free(sorted);
 	return result;

@@ -26,7 +26,7 @@ static bool is_name_char(char c)
 	return isascii(c) && (isalnum(c) || c == '-' || c == '_' || c == '.');
 }
 
-static bool is_name(const char *word)
+bool naming_is_name(const char *word)
 {
 	for (const char *at = word; *at; at++)
 		if (!is_name_char(*at))
@@ -37,7 +37,7 @@ static bool is_name(const char *word)
 /* With further words after it, only the forms that rdma-ndd and the vendors' scripts write. */
 static bool is_device(const char *word, bool is_last)
 {
-	if (!is_name(word) || !isalpha((uint8_t)word[0]) || strlen(word) > DEVICE_LENGTH_MAX)
+	if (!naming_is_name(word) || !isalpha((uint8_t)word[0]) || strlen(word) > DEVICE_LENGTH_MAX)
 		return false;
 	return matches(is_last ? "*[0-9]*" : "*_[0-9]*", word) || matches("HCA-[0-9]*", word);
 }
@@ -82,7 +82,7 @@ static bool name_from_description(struct topology_node *adapter)
 	const char *device = strtok_r(NULL, " ", &rest);
 	const bool is_last = !strtok_r(NULL, " ", &rest);
 
-	if (!host || !is_name(host) || guid_in_id(host) ||
+	if (!host || !naming_is_name(host) || guid_in_id(host) ||
 	    matches("MT[0-9][0-9][0-9][0-9]*", host) || (device && !is_device(device, is_last)))
 		return false;
 	text_copy(adapter->host, NAME_SIZE, host);
@@ -97,7 +97,7 @@ static bool name_from_id(struct topology_node *adapter)
 	text_copy(adapter->host, NAME_SIZE, adapter->id);
 	for (char *at = adapter->host; *at; at++)
 		*at = is_name_char(*at) ? *at : '-';
-	return !guid_in_id(adapter->id) && is_name(adapter->host);
+	return !guid_in_id(adapter->id) && naming_is_name(adapter->host);
 }
 
 static void name_adapter(struct topology_node *adapter)
@@ -176,7 +176,8 @@ int naming_assign(struct topology *topology)
 
 bool naming_is_device_name(const char *name)
 {
-	return is_name(name) && isalpha((uint8_t)name[0]) && strlen(name) <= DEVICE_LENGTH_MAX;
+	return naming_is_name(name) && isalpha((uint8_t)name[0]) &&
+	       strlen(name) <= DEVICE_LENGTH_MAX;
 }
 
 struct device_name naming_nth_device(const char *first, unsigned place)

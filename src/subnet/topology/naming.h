@@ -15,6 +15,8 @@ struct device_name {
 	char text[NAME_SIZE];
 };
 
+/* Whether a host may be called so. */
+bool naming_is_name(const char *word);
 bool naming_is_device_name(const char *name);
 /* Counts on from a host's first device, whose place is zero. */
 struct device_name naming_nth_device(const char *first, unsigned place);

@@ -5,8 +5,6 @@
 #include "subnet/topology/draft.h"
 #include "subnet/topology/naming.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,17 +17,6 @@ static const char DEFAULT_TOPOLOGY[] = "Ca 1 \"n1\" # \"n1 " DEFAULT_DEVICE "\"\
 				       "[2] \"n2\"[1]\n"
 				       "[3] \"n3\"[1]\n"
 				       "[4] \"n4\"[1]\n";
-
-int draft_fail(const struct draft *draft, uint32_t line, const char *format, ...)
-{
-	char cause[512];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(cause, sizeof(cause), format, arguments);
-	va_end(arguments);
-	return fail(draft->err, EINVAL, "%s:%u: %s", draft->filename, line, cause);
-}
 
 uint64_t guid_in_id(const char *id)
 {
@@ -50,10 +37,9 @@ int topology_parse(const char *text, size_t length, const char *filename, struct
 	*topology = (struct topology){ 0 };
 	int result = draft_read(&draft, text, length);
 
-	result = result ?: draft_join_cables(&draft);
+	draft_imply_devices(&draft);
 	result = result ?: draft_identify(&draft);
 	result = result ?: naming_assign(topology);
-	free(draft.cables);
 	if (result < 0)
 		topology_free(topology);
 	return result == -ENOMEM ? fail(err, ENOMEM, "%s: out of memory", filename) : result;

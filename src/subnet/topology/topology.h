@@ -1,4 +1,4 @@
-/* Nodes and cables, as `ibnetdiscover` prints them or an ibsim net file lists them. */
+/* Nodes and cables, from a file in any of the formats in read/. */
 #pragma once
 
 #include "subnet/layout.h"
@@ -35,10 +35,19 @@ struct topology_node {
 	char host[NAME_SIZE], device[NAME_SIZE]; /* of an adapter */
 };
 
+enum topology_warning {
+	WARNING_PARTIAL,
+	WARNING_UNKNOWN_RATE,
+	WARNING_CHASSIS,
+	TOPOLOGY_WARNINGS,
+};
+
 /* Every GUID is unique, every cable known at both ends, and every adapter has a host. */
 struct topology {
 	struct topology_node *nodes;
 	uint32_t node_count;
+	struct error
+		warnings[TOPOLOGY_WARNINGS]; /* where it may differ from the cluster; or empty */
 };
 
 /* Errors read "FILENAME:LINE: cause". After one there is nothing to free. */
