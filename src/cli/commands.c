@@ -39,7 +39,7 @@ static const struct command COMMANDS[] = {
 	  "softband run [--host HOST] [--sdp] [--ipoib] [--expect-traffic] [--private]" OR
 	  "             [--topology FILE] [--sm builtin|none] [--partitions FILE]" OR
 	  "             [--link infiniband|ethernet] [--roce ADDRESS] [--adapter MODEL|FILE]" OR
-	  "             [--] COMMAND...",
+	  "             [--hosts N] [--rails R] [--radix K] [--] COMMAND...",
 	  "Joins the fabric as HOST (default: the first) and becomes COMMAND. If the fabric is not\n"
 	  "up, this starts the default one, which ends by itself after its last program.\n"
 	  "--sdp carries its TCP sockets over SDP, wherever the peer has SDP too.\n"
@@ -62,7 +62,7 @@ static const struct command COMMANDS[] = {
 	  "               [--timeout SECONDS] [--suppress FILE] [--report FILE] [--expect-traffic]" OR
 	  "               [--sdp] [--ipoib] [--topology FILE] [--sm builtin|none] [--partitions FILE]" OR
 	  "               [--link infiniband|ethernet] [--roce ADDRESS] [--adapter MODEL|FILE]" OR
-	  "               [--] COMMAND...",
+	  "               [--hosts N] [--rails R] [--radix K] [--] COMMAND...",
 	  "COMMAND and its children get a private fabric, whose adapters delay and reorder all that\n"
 	  "real ones may. Misused buffers, queues and objects are reported with file and line.\n"
 	  "  --seed S           which schedule the adapters follow (default: 1)\n"
@@ -81,7 +81,7 @@ static const struct command COMMANDS[] = {
 	  "                 [--seed S] [--pedantic] [--without FREEDOM,...] [--expect-traffic]" OR
 	  "                 [--sdp] [--ipoib] [--topology FILE] [--sm builtin|none] [--partitions FILE]" OR
 	  "                 [--link infiniband|ethernet] [--roce ADDRESS] [--adapter MODEL|FILE]" OR
-	  "                 [--] COMMAND...",
+	  "                 [--hosts N] [--rails R] [--radix K] [--] COMMAND...",
 	  "A first run under `check`, which must pass, finds the failure points. Each then gets a run\n"
 	  "in which it fails, and crashes, hangs and findings are reported.\n"
 	  "  --faults FAULT,... only these: verb, cm-call, resolve, request, receive, drop, drop-all,\n"
@@ -94,10 +94,12 @@ static const struct command COMMANDS[] = {
 	  "Exits with 66 if it found an error; 125 if the first run failed, or explore itself; or 0.\n" },
 	{ "up", cmd_up, "start a fabric that stays until `down`",
 	  "softband up [TOPOLOGY] [--sm builtin|none] [--partitions FILE] [--link infiniband|ethernet]" OR
-	  "            [--adapter MODEL|FILE]" OR
+	  "            [--hosts N] [--rails R] [--radix K] [--adapter MODEL|FILE]" OR
 	  "softband up --roce ADDRESS [--adapter MODEL|FILE]",
 	  "TOPOLOGY is the output of ibnetdiscover or an ibsim net file; - is standard input.\n"
 	  "The default is four hosts, n1 to n4, on one switch.\n"
+	  "--hosts makes N hosts without a file, each with an adapter on each of R separate subnets.\n"
+	  "A rail is one switch with K ports (default 64), or a fat tree of them if N needs it.\n"
 	  "--partitions takes the format of OpenSM's partitions.conf.\n"
 	  "--adapter gives the hosts a real adapter's limits: see `softband help adapters`.\n"
 	  "With --sm none, ports wait in INIT for `softband run -- opensm`.\n"

@@ -1,5 +1,6 @@
 #include "cli/fabric_options.h"
 
+#include "base/text.h"
 #include "cli/adapters.h"
 #include "cli/cli.h"
 #include "daemon/supervisor/interface.h"
@@ -9,6 +10,25 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+
+static bool take_count(const char *command, const char *option, const char *value, uint32_t least,
+                       uint32_t most, uint32_t *count)
+{
+	uint64_t number;
+
+	if (!text_to_number(value, most, &number) || number < least) {
+		cli_usage(command, "%s takes a number from %u to %u, not '%s'", option, least, most,
+		          value);
+		return false;
+	}
+	*count = (uint32_t)number;
+	return true;
+}
+
+static bool describes_cluster(const struct fabric_options *options)
+{
+	return options->cluster.hosts || options->cluster.rails || options->cluster.radix;
+}
 
 bool fabric_options_take(struct fabric_options *options, const char *command,
                          enum fabric_option option, const char *value)
@@ -20,6 +40,15 @@ bool fabric_options_take(struct fabric_options *options, const char *command,
 	case OPTION_TOPOLOGY:
 		options->topology_file = value;
 		return true;
+	case OPTION_HOSTS:
+		return take_count(command, "--hosts", value, 1, TOPOLOGY_ADAPTERS_MAX,
+		                  &options->cluster.hosts);
+	case OPTION_RAILS:
+		return take_count(command, "--rails", value, 1, HOST_ADAPTERS_MAX,
+		                  &options->cluster.rails);
+	case OPTION_RADIX:
+		return take_count(command, "--radix", value, RADIX_MIN, NODE_PORTS_MAX,
+		                  &options->cluster.radix);
 	case OPTION_PARTITIONS:
 		plan->partitions = value;
 		return true;
@@ -53,7 +82,11 @@ bool fabric_options_agree(const struct fabric_options *options, const char *comm
 	if (plan->partitions && plan->unmanaged)
 		cli_usage(command,
 		          "--partitions is for the built-in manager; OpenSM takes -P FILE");
-	else if (options->roce && (options->infiniband || options->topology_file))
+	else if (options->topology_file && describes_cluster(options))
+		cli_usage(command,
+		          "--hosts, --rails and --radix take the place of a topology file");
+	else if (options->roce &&
+	         (options->infiniband || options->topology_file || describes_cluster(options)))
 		cli_usage(command,
 		          "--roce makes one Ethernet host: it takes no topology or other link");
 	else if ((plan->unmanaged || plan->partitions) &&
@@ -105,6 +138,12 @@ int fabric_options_load(struct fabric_options *options, struct error *err)
 		                                   "network", topology, err);
 	} else if (file) {
 		result = topology_load(strcmp(file, "-") == 0 ? "/dev/stdin" : file, topology, err);
+	} else if (describes_cluster(options)) {
+		result = topology_generate(
+			&(struct cluster){ options->cluster.hosts ?: HOSTS_DEFAULT,
+		                           options->cluster.rails ?: 1,
+		                           options->cluster.radix ?: RADIX_DEFAULT },
+			topology, err);
 	} else {
 		result = topology_default(topology) < 0 ? fail(err, ENOMEM, "out of memory") : 0;
 	}

@@ -2,11 +2,15 @@
 #pragma once
 
 #include "cli/lifecycle.h"
+#include "subnet/topology/generate.h"
 
 #include <getopt.h>
 
 enum fabric_option {
 	OPTION_TOPOLOGY = 0x100, /* above every command's own letters */
+	OPTION_HOSTS,
+	OPTION_RAILS,
+	OPTION_RADIX,
 	OPTION_SM,
 	OPTION_PARTITIONS,
 	OPTION_LINK,
@@ -18,6 +22,9 @@ enum fabric_option {
 /* clang-format off */
 #define FABRIC_OPTIONS \
 	{ "topology", required_argument, NULL, OPTION_TOPOLOGY }, \
+	{ "hosts", required_argument, NULL, OPTION_HOSTS }, \
+	{ "rails", required_argument, NULL, OPTION_RAILS }, \
+	{ "radix", required_argument, NULL, OPTION_RADIX }, \
 	{ "sm", required_argument, NULL, OPTION_SM }, \
 	{ "partitions", required_argument, NULL, OPTION_PARTITIONS }, \
 	{ "link", required_argument, NULL, OPTION_LINK }, \
@@ -29,6 +36,7 @@ enum fabric_option {
 struct fabric_options {
 	bool given, infiniband;
 	const char *topology_file, *roce, *adapter;
+	struct cluster cluster; /* zero for what is not given */
 	struct adapter_model model;
 	struct topology topology;
 	struct fabric_plan plan;

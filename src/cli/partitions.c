@@ -20,6 +20,14 @@ static void warn(const char *warning)
 	fprintf(stderr, "softband: warning: %s\n", warning);
 }
 
+static bool builtin_rules_anywhere(const struct fabric *fabric)
+{
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		if (sm_builtin_is_at(fabric, port))
+			return true;
+	return false;
+}
+
 int partitions_load(const struct fabric *fabric, const char *filename, struct error *err)
 {
 	struct partition_source source = {
@@ -27,7 +35,7 @@ int partitions_load(const struct fabric *fabric, const char *filename, struct er
 		.warn = warn,
 	};
 
-	if (!sm_builtin_rules(fabric))
+	if (!builtin_rules_anywhere(fabric))
 		return fail(
 			err, EBUSY,
 			"the built-in subnet manager is not in charge; give the file to yours, as "

@@ -4,6 +4,7 @@
 #include "cli/json.h"
 #include "cli/queues/queues.h"
 #include "link/link.h"
+#include "link/route.h"
 #include "report/journal.h"
 #include "subnet/directory.h"
 #include "subnet/managers.h"
@@ -132,20 +133,29 @@ static int read_entries(struct journal_entry entries[JOURNAL_ENTRIES], bool clea
 	return (int)count;
 }
 
-/* Many tools give up on such a fabric before they send anything that the journal could note. */
-static struct journal_entry no_manager_entry(void)
+/* Many tools give up on such a subnet before they send anything that the journal could note. */
+static bool find_unmanaged(const struct fabric *fabric, struct journal_entry *entry)
 {
 	const nsec_t now = (nsec_t)time(NULL) * SEC;
+	uint32_t unmanaged = NO_INDEX;
+	bool managed = false;
 
-	return (struct journal_entry){
-		.count = 1,
-		.first = now,
-		.last = now,
-		.words = { .kind = "no_subnet_manager",
-		           .text = "There is no subnet manager running, so new links wait in INIT, "
-		                   "paths cannot be looked up and failed links are not "
-		                   "routed round. " NO_MANAGER_CURE },
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		if (port_heads_subnet(fabric, port) && !sm_is_absent(fabric, port))
+			managed = true;
+		else if (port_heads_subnet(fabric, port))
+			unmanaged = MIN(unmanaged, port);
+	if (unmanaged == NO_INDEX)
+		return false;
+	*entry = (struct journal_entry){
+		.count = 1, .first = now, .last = now, .words.kind = "no_subnet_manager"
 	};
+	snprintf(entry->words.text, sizeof(entry->words.text),
+	         "There is no subnet manager running%s%s, so new links wait in INIT, paths cannot "
+	         "be looked up and failed links are not routed round. " NO_MANAGER_CURE "%s",
+	         managed ? " in the subnet of " : "", managed ? port_owner(fabric, unmanaged) : "",
+	         managed ? " Each subnet needs its own: name a port with `-g GUID`." : "");
+	return true;
 }
 
 /* What is wrong now, which no program has noted. */
@@ -161,8 +171,7 @@ static size_t find_standing(struct journal_entry entries[HANGS_MAX + 1])
 		return 0;
 	if (process_alive(&fabric.segment, fabric.root->supervisor)) {
 		count = hangs_find(&fabric, entries);
-		if (sm_is_absent(&fabric))
-			entries[count++] = no_manager_entry();
+		count += find_unmanaged(&fabric, &entries[count]);
 	}
 	fabric_close(&fabric);
 	return count;

@@ -98,8 +98,8 @@ static struct failure port_down(const struct fabric *fabric, uint32_t down, cons
 	if (port_is_unpowered(fabric, index))
 		return failure(POWERED_OFF, to, port_owner(fabric, index));
 	if (port->state == PORT_INIT || port->state == PORT_ARMED)
-		return failure(*(sm_is_absent(fabric) ? &NO_MANAGER : &NOT_SWEPT), to, port->number,
-		               node);
+		return failure(*(sm_is_absent(fabric, index) ? &NO_MANAGER : &NOT_SWEPT), to,
+		               port->number, node);
 	if (fabric_is_networked(fabric) && index != NETWORK_HOST_PORT)
 		return failure(INTERFACE_DOWN, to, port->number, node, fabric->root->network.name);
 	return failure(*(port->peer == NO_INDEX ? &NO_CABLE : &PORT_DISABLED), to, port->number,

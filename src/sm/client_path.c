@@ -136,7 +136,7 @@ int sa_find_path(struct sa_client *client, struct sa_lookup *lookup, struct path
 	const struct path_key key = { lookup->port, lookup->pkey, lookup->dgid, lookup->service_id,
 		                      lookup->qos_class };
 
-	if (sm_builtin_rules(fabric))
+	if (sm_builtin_rules(fabric, key.port))
 		return path_to_gid(fabric, key.port, &key.dgid, path)
 		               ?: path_choose_partition(fabric, key.port,
 		                                        port_by_gid(fabric, &key.dgid), key.pkey,

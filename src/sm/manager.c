@@ -14,6 +14,15 @@ FAILURE(QUERY_UNANSWERED, "no_subnet_manager",
         "A query went to the subnet administrator on {node}, but no subnet manager is "
         "running. " NO_MANAGER_CURE);
 
+/* The built-in manager starts afresh with these ports, whenever it has them again. */
+static void unregister_subnet(const struct fabric *fabric, uint32_t member)
+{
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		if (port_addressed(fabric, port) == port &&
+		    ports_share_subnet(fabric, port, member))
+			fabric->ports[port].unregistered = true;
+}
+
 /* Of two that declare at once both may be refused, but never both accepted. */
 int manager_declare(const struct fabric *fabric, uint32_t port, handle_t process, handle_t *claim)
 {
@@ -30,6 +39,7 @@ int manager_declare(const struct fabric *fabric, uint32_t port, handle_t process
 		manager_resign(fabric, *claim);
 		return -EAGAIN;
 	}
+	unregister_subnet(fabric, port);
 	port_raise_trap(fabric, port, PORT_TRAP_CAPABILITIES);
 	fabric_changed(fabric);
 	return 0;
@@ -43,11 +53,13 @@ void manager_resign(const struct fabric *fabric, handle_t claim)
 		return;
 	const uint32_t port = manager_port(manager);
 
+	if (port != NO_INDEX)
+		unregister_subnet(fabric, port);
 	manager->seat = 0;
 	pool_release(&fabric->segment, POOL_MANAGER, &manager->record);
 	if (port != NO_INDEX)
 		port_raise_trap(fabric, port, PORT_TRAP_CAPABILITIES);
-	sm_take_over(fabric);
+	sm_sweep(fabric);
 }
 
 void managers_reap(const struct fabric *fabric, handle_t dead)
@@ -61,16 +73,15 @@ void manager_explain_absence(const struct fabric *fabric, uint32_t adapter)
 {
 	const struct node *node = &fabric->nodes[adapter];
 
-	if (!sm_is_absent(fabric))
-		return;
 	for (uint32_t number = 1; number <= node->port_count; number++)
-		if (fabric->ports[node->first_port + number].state == PORT_INIT)
+		if (fabric->ports[node->first_port + number].state == PORT_INIT &&
+		    sm_is_absent(fabric, node->first_port + number))
 			journal_add(fabric, node->host, PORT_UNMANAGED, node->device, number);
 }
 
 void manager_explain_silence(const struct fabric *fabric, uint32_t port)
 {
-	if (sm_is_absent(fabric))
+	if (sm_is_absent(fabric, port))
 		journal_add(fabric, port_host_index(fabric, port), QUERY_UNANSWERED,
 		            name_port_node(fabric, port));
 }

@@ -53,12 +53,14 @@ static uint32_t list_trunks(const struct fabric *fabric, const struct node *node
 	return count;
 }
 
-static void build_graph(struct graph *graph)
+static void build_graph(struct graph *graph, const struct subnet *subnet)
 {
 	const struct fabric *fabric = graph->fabric;
 	struct trunk *trunks = graph->trunks;
 
-	for (uint32_t node = 0; node < fabric->root->node_count; node++) {
+	subnet_for_each_end(port, subnet) {
+		const uint32_t node = fabric->ports[port].node;
+
 		if (fabric->nodes[node].type != NODE_SWITCH)
 			continue;
 		/* Switches start at different turns, or all would pick the same way for a LID. */
@@ -152,7 +154,7 @@ static void route_to(const struct graph *graph, uint32_t target)
 		fill_table(graph, graph->switches[i], destinations, count);
 }
 
-int minhop_route(const struct fabric *fabric)
+int minhop_route(const struct fabric *fabric, const struct subnet *subnet)
 {
 	const uint32_t nodes = fabric->root->node_room;
 	struct graph graph = {
@@ -165,7 +167,7 @@ int minhop_route(const struct fabric *fabric)
 	const bool allocated = graph.vertices && graph.trunks && graph.switches && graph.queue;
 
 	if (allocated)
-		build_graph(&graph);
+		build_graph(&graph, subnet);
 	for (uint32_t i = 0; i < graph.switch_count; i++)
 		route_to(&graph, graph.switches[i]);
 	free(graph.vertices);

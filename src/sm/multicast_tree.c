@@ -83,7 +83,7 @@ static void add_leaf(const struct tree *tree, const struct tree_leaf *leaf)
 	}
 }
 
-static int write_tables(const struct tree *tree, uint16_t mlid)
+static int write_tables(const struct tree *tree, uint32_t subnet, uint16_t mlid)
 {
 	static const uint16_t none[PORT_SET_WORDS];
 	const struct fabric *fabric = tree->fabric;
@@ -92,7 +92,8 @@ static int write_tables(const struct tree *tree, uint16_t mlid)
 		struct node *node = &fabric->nodes[index];
 		const uint16_t *exits = tree->branches[index].exits;
 
-		if (!node->multicast && memcmp(exits, none, sizeof(none)) == 0)
+		if (node->type != NODE_SWITCH || port_subnet(fabric, node->first_port) != subnet ||
+		    (!node->multicast && memcmp(exits, none, sizeof(none)) == 0))
 			continue;
 		struct port_set *table = switch_multicast_table(fabric, node);
 
@@ -105,7 +106,8 @@ static int write_tables(const struct tree *tree, uint16_t mlid)
 	return 0;
 }
 
-int multicast_route(const struct fabric *fabric, uint16_t mlid, const struct list *leaves)
+int multicast_route(const struct fabric *fabric, uint32_t subnet, uint16_t mlid,
+                    const struct list *leaves)
 {
 	const struct tree tree = {
 		.fabric = fabric,
@@ -117,20 +119,16 @@ int multicast_route(const struct fabric *fabric, uint16_t mlid, const struct lis
 	if (tree.branches && tree.queue) {
 		list_for_each(const struct tree_leaf, leaf, leaves, link)
 			add_leaf(&tree, leaf);
-		result = write_tables(&tree, mlid);
+		result = write_tables(&tree, subnet, mlid);
 	}
 	free(tree.branches);
 	free(tree.queue);
 	return result;
 }
 
-void switches_forget_groups(const struct fabric *fabric)
+void switch_forget_groups(const struct fabric *fabric, struct node *node)
 {
-	for (uint32_t index = 0; index < fabric->root->node_count; index++) {
-		struct node *node = &fabric->nodes[index];
-
-		if (node->multicast)
-			memset(switch_multicast_table(fabric, node), 0,
-			       MULTICAST_LIDS * sizeof(struct port_set));
-	}
+	if (node->multicast)
+		memset(switch_multicast_table(fabric, node), 0,
+		       MULTICAST_LIDS * sizeof(struct port_set));
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "subnet/fabric.h"
+#include "subnet/subnets.h"
 
 /* Embedded in a group's member. */
 struct tree_leaf {
@@ -12,9 +12,10 @@ struct tree_leaf {
 };
 
 /*
- * Writes every switch's entry for the MLID: a tree of shortest ways from the first leaf's switch,
- * over the links that are active. Returns 0 or -ENOMEM.
+ * Writes the MLID's entry in a subnet's switches: a tree of shortest ways from the first leaf's
+ * switch, over the links that are active. Returns 0 or -ENOMEM.
  */
-int multicast_route(const struct fabric *fabric, uint16_t mlid, const struct list *leaves);
-/* Empties every switch's multicast table. */
-void switches_forget_groups(const struct fabric *fabric);
+int multicast_route(const struct fabric *fabric, uint32_t subnet, uint16_t mlid,
+                    const struct list *leaves);
+/* Empties its multicast table, if it has one. */
+void switch_forget_groups(const struct fabric *fabric, struct node *node);

@@ -29,7 +29,7 @@ static int open_protocols(struct stack *stack, handle_t handle, const nsec_t *vi
 	result = result ?: mads_open(process, stack->hca, &stack->mads);
 	result = result ?: sa_client_open(process, stack->mads, &stack->sa);
 	if (process->host == NO_INDEX)
-		result = result ?: administrator_open(process, stack->mads, &stack->administrator);
+		result = result ?: administrators_open(process, stack->mads);
 	result = result ?: cm_open(process, stack->hca, &stack->cm);
 	result = result ?: cma_open(process, stack->hca, stack->cm, stack->sa, &stack->cma);
 	result = result ?: sdp_open(process, stack->hca, stack->cm, stack->cma, &stack->sdp);

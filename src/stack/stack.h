@@ -10,7 +10,6 @@ struct stack {
 	struct checker *checker; /* NULL unless the fabric is checked */
 	struct mads *mads;
 	struct sa_client *sa;
-	struct administrator *administrator; /* in the supervisor */
 	struct cm *cm;
 	struct cma *cma;
 	struct sdp *sdp;

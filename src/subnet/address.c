@@ -11,8 +11,6 @@
 DECLARE_ID(AREA_PORTS_BY_GUID);
 DECLARE_ID(AREA_PORTS_BY_ADDRESS);
 
-#define ADDRESS_MASK UINT32_C(0xffff)
-
 enum {
 	DEFAULT_ADDRESSES = 2,
 	DEFAULT_IPV4_PREFIX = IPV4_MAPPED_PREFIX + 16,
@@ -21,7 +19,7 @@ enum {
 
 struct in_addr port_ipv4(const struct port *port)
 {
-	struct in_addr address = { htonl(ADDRESS_IPV4_NETWORK | port->address) };
+	struct in_addr address = address_ipv4(port->address);
 
 	if (gid_is_ipv4(&port->ip))
 		memcpy(&address, gid_ipv4_bytes(&port->ip), sizeof(address));
@@ -30,13 +28,8 @@ struct in_addr port_ipv4(const struct port *port)
 
 struct in6_addr port_ipv6(const struct port *port)
 {
-	const struct gid halves = gid_is_zero(&port->ip) || gid_is_ipv4(&port->ip)
-	                                  ? gid_make(ADDRESS_IPV6_PREFIX, port->address)
-	                                  : port->ip;
-	struct in6_addr address;
-
-	memcpy(&address, halves.raw, sizeof(address));
-	return address;
+	return gid_is_zero(&port->ip) || gid_is_ipv4(&port->ip) ? address_ipv6(port->address)
+	                                                        : gid_to_ipv6(&port->ip);
 }
 
 /* Both tables hold indices of ports, and zero for none: that port is some node's port 0. */
@@ -62,21 +55,40 @@ static uint32_t *guid_slot(const struct fabric *fabric, uint64_t guid)
 	return &slots[slot];
 }
 
+static uint32_t *address_slot(const struct fabric *fabric, uint32_t address)
+{
+	uint32_t *slots = table(fabric, AREA_PORTS_BY_ADDRESS);
+	const uint32_t mask = table_size(fabric) - 1;
+	uint32_t slot = (uint32_t)mix64(address) & mask;
+
+	while (slots[slot] && fabric->ports[slots[slot]].address != address)
+		slot = (slot + 1) & mask;
+	return &slots[slot];
+}
+
+void addresses_index_port(const struct fabric *fabric, uint32_t index)
+{
+	const struct port *port = &fabric->ports[index];
+
+	*guid_slot(fabric, port->guid) = index;
+	if (port->address)
+		*address_slot(fabric, port->address) = index;
+}
+
 int addresses_index(const struct fabric *fabric)
 {
-	uint32_t *by_address = table(fabric, AREA_PORTS_BY_ADDRESS);
-
-	if (!by_address || !table(fabric, AREA_PORTS_BY_GUID) || address_changes_create(fabric))
+	if (!table(fabric, AREA_PORTS_BY_ADDRESS) || !table(fabric, AREA_PORTS_BY_GUID) ||
+	    address_changes_create(fabric))
 		return -ENOMEM;
-	for (uint32_t index = 0; index < fabric->root->port_count; index++) {
-		const struct port *port = &fabric->ports[index];
-
-		if (port->number && port_node(fabric, index)->type == NODE_ADAPTER)
-			*guid_slot(fabric, port->guid) = index;
-		if (port->address)
-			by_address[port->address] = index;
-	}
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		if (fabric->ports[port].number && port_node(fabric, port)->type != NODE_SWITCH)
+			addresses_index_port(fabric, port);
 	return 0;
+}
+
+uint32_t port_by_address(const struct fabric *fabric, uint32_t address)
+{
+	return *address_slot(fabric, address) ?: NO_INDEX;
 }
 
 uint32_t port_by_guid(const struct fabric *fabric, uint64_t guid)
@@ -116,43 +128,18 @@ static bool is_network_address(const struct fabric *fabric, const struct gid *gi
 	return fabric_is_networked(fabric) && gid_equal(gid, &fabric->ports[NETWORK_HOST_PORT].ip);
 }
 
-/* `address` is the number in struct port. */
-static uint32_t port_by_address(const struct fabric *fabric, uint32_t address)
-{
-	const uint32_t port =
-		address < table_size(fabric) ? table(fabric, AREA_PORTS_BY_ADDRESS)[address] : 0;
-
-	return port ?: NO_INDEX;
-}
-
-static uint32_t port_by_default_ipv4(const struct fabric *fabric, struct in_addr address)
-{
-	const uint32_t number = ntohl(address.s_addr);
-	const struct gid gid = gid_from_ipv4(&address);
-	struct in6_addr mapped;
-
-	if (is_network_address(fabric, &gid))
-		return NETWORK_HOST_PORT;
-	memcpy(&mapped, gid.raw, sizeof(mapped));
-	if ((number & ~ADDRESS_MASK) != ADDRESS_IPV4_NETWORK &&
-	    !partition_of_address(fabric, &mapped))
-		return NO_INDEX;
-	return port_by_address(fabric, number & ADDRESS_MASK);
-}
-
 uint32_t port_by_default_address(const struct fabric *fabric, const struct in6_addr *address)
 {
-	struct gid gid;
+	const struct gid gid = gid_from_ipv6(address);
+	const bool ipv4 = gid_is_ipv4(&gid);
 
-	if (IN6_IS_ADDR_V4MAPPED(address))
-		return port_by_default_ipv4(fabric, (struct in_addr){ address->s6_addr32[3] });
-	memcpy(gid.raw, address, sizeof(gid.raw));
 	if (is_network_address(fabric, &gid))
 		return NETWORK_HOST_PORT;
-	if ((has_prefix(&gid, ADDRESS_IPV6_PREFIX) || partition_of_address(fabric, address)) &&
-	    gid_guid(&gid) <= ADDRESS_MASK)
-		return port_by_address(fabric, (uint32_t)gid_guid(&gid));
-	return port_by_link_local(fabric, &gid);
+	const uint32_t network = place_of_address(fabric, address).network;
+
+	if (network != NO_INDEX && (ipv4 || gid_guid(&gid) <= UINT16_MAX))
+		return port_by_address(fabric, address_make(network, (uint16_t)gid_guid(&gid)));
+	return ipv4 ? NO_INDEX : port_by_link_local(fabric, &gid);
 }
 
 uint32_t port_by_ipv6(const struct fabric *fabric, const struct in6_addr *address)

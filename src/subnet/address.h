@@ -2,11 +2,9 @@
 #pragma once
 
 #include "subnet/address_change.h"
+#include "subnet/networks.h"
 
 #include <netinet/in.h>
-
-#define ADDRESS_IPV4_NETWORK UINT32_C(0x7f0b0000)        /* 127.11.0.0/16, in host order */
-#define ADDRESS_IPV6_PREFIX UINT64_C(0xfd736f6674620000) /* fd73:6f66:7462::/64 */
 
 enum {
 	IPV4_MAPPED_PREFIX = 96,
@@ -32,6 +30,7 @@ bool address_find_added(const struct fabric *fabric, const struct gid *ip,
 
 /* Each returns a port's index, or NO_INDEX. */
 uint32_t port_by_guid(const struct fabric *fabric, uint64_t guid);
+uint32_t port_by_address(const struct fabric *fabric, uint32_t address);
 uint32_t port_by_gid(const struct fabric *fabric, const struct gid *gid);
 uint32_t port_by_ipv4(const struct fabric *fabric, struct in_addr address);
 /* Also takes a mapped IPv4 address, and the link-local address that is the port's GID. */
@@ -40,8 +39,10 @@ uint32_t port_by_ipv6(const struct fabric *fabric, const struct in6_addr *addres
 uint32_t port_by_default_address(const struct fabric *fabric, const struct in6_addr *address);
 uint32_t port_by_address_text(const struct fabric *fabric, const char *text);
 
-/* Fills the tables behind those lookups, once the ports are laid out. Returns 0 or -ENOMEM. */
+/* Makes the tables behind those lookups, once the ports are laid out. Returns 0 or -ENOMEM. */
 int addresses_index(const struct fabric *fabric);
+/* Enters an adapter's port in them, again after it has got its address. */
+void addresses_index_port(const struct fabric *fabric, uint32_t port);
 
 /* Steps through the ports of a host's adapters. Start with NO_INDEX, which also ends it. */
 uint32_t host_next_port(const struct fabric *fabric, const struct host *host, uint32_t port);

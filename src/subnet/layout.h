@@ -109,11 +109,10 @@ struct port {
 	uint32_t node;
 	/* The port at the other end of the cable. That can go at any time, so read it only once. */
 	_Atomic uint32_t peer;
-	/*
-	 * A cabled adapter port has IP addresses: 127.11.0.0 and fd73:6f66:7462:: plus this number,
-	 * which counts from 1. They are on the host's interface ib<interface>.
+	/* A cabled adapter port has IP addresses (subnet/networks.h), on its host's ib<interface>.
 	 */
-	uint16_t address, interface;
+	uint32_t address;
+	uint16_t interface;
 	struct gid ip; /* on Ethernet, its main GID; otherwise zero */
 	uint8_t number, lmc;
 	/* What it does now, the most that it can do, and masks: see subnet/training.h */
@@ -125,7 +124,8 @@ struct port {
 	_Atomic uint16_t pkeys[PKEYS_IN_PORT]; /* the table begins here: see subnet/pkeys.h */
 	_Atomic int64_t further_pkeys;         /* bytes from this port to the rest of it, or zero */
 	_Atomic uint32_t reregistrations;      /* times that a manager has asked clients to do so */
-	_Atomic bool is_builtin_sm_port; /* the built-in manager answers here, while it rules */
+	_Atomic uint32_t subnet;               /* see subnet/subnets.h */
+	_Atomic bool unregistered;             /* the built-in manager has yet to take it over */
 	_Atomic uint8_t traps, traps_unanswered; /* masks of enum port_trap */
 	struct bad_key bad_key;                  /* for that trap */
 	_Atomic uint64_t bad_key_quiet_until;
@@ -174,9 +174,10 @@ struct fabric_root {
 	/* They grow as hosts are added, so an array that is kept needs the room, not the count. */
 	_Atomic uint32_t node_count, port_count, host_count;
 	uint32_t node_room, port_room, host_room;
-	uint64_t salt;               /* random */
-	_Atomic uint32_t supervisor; /* its process handle */
-	_Atomic bool automatic;      /* it ends after its last program */
+	_Atomic uint32_t last_network; /* see subnet/networks.h */
+	uint64_t salt;                 /* random */
+	_Atomic uint32_t supervisor;   /* its process handle */
+	_Atomic bool automatic;        /* it ends after its last program */
 	bool provisional; /* a private job's first, which the job's own `up` may replace */
 	struct check_terms check;
 	_Atomic bool capturing, capture_stopping;

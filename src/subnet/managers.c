@@ -20,26 +20,32 @@ uint32_t port_managing_programs(const struct fabric *fabric, uint32_t port)
 	return count;
 }
 
-static bool any_program_manages(const struct fabric *fabric)
+static bool any_program_manages(const struct fabric *fabric, uint32_t port)
 {
-	return pool_next(&fabric->segment, POOL_MANAGER, &(uint32_t){ 0 });
+	pool_for_each(const struct manager_record, manager, &fabric->segment, POOL_MANAGER) {
+		const uint32_t seat = manager_port(manager);
+
+		if (seat != NO_INDEX && ports_share_subnet(fabric, seat, port))
+			return true;
+	}
+	return false;
 }
 
-bool sm_builtin_rules(const struct fabric *fabric)
+bool sm_builtin_rules(const struct fabric *fabric, uint32_t port)
 {
-	return !fabric->root->unmanaged && !any_program_manages(fabric);
+	return !fabric->root->unmanaged && !any_program_manages(fabric, port);
 }
 
 bool sm_builtin_is_at(const struct fabric *fabric, uint32_t port)
 {
 	/* On Ethernet it only routes, unseen. */
-	return fabric->ports[port].is_builtin_sm_port && sm_builtin_rules(fabric) &&
+	return port_heads_subnet(fabric, port) && sm_builtin_rules(fabric, port) &&
 	       !fabric_is_ethernet(fabric);
 }
 
-bool sm_is_absent(const struct fabric *fabric)
+bool sm_is_absent(const struct fabric *fabric, uint32_t port)
 {
-	return fabric->root->unmanaged && !any_program_manages(fabric);
+	return fabric->root->unmanaged && !any_program_manages(fabric, port);
 }
 
 bool port_is_manager(const struct fabric *fabric, uint32_t port)
@@ -86,7 +92,7 @@ void port_set_mtu(const struct fabric *fabric, uint32_t index, uint16_t mtu)
 	if (atomic_exchange(&port->mtu, mtu) == mtu || peer == NO_INDEX)
 		return;
 	/* A manager that is a program reads ports only when it sweeps. */
-	if (!any_program_manages(fabric))
+	if (!any_program_manages(fabric, index))
 		return;
 	port_report_change(fabric, index);
 	port_report_change(fabric, peer);

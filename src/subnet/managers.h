@@ -1,11 +1,12 @@
 /*
- * Who manages the subnet, and what ports tell that manager. A program declares itself one by
- * holding a port's issm device, and the built-in manager stands aside for as long as any does.
+ * Who manages each subnet, and what ports tell that manager. A program declares itself one by
+ * holding a port's issm device, and the built-in manager of that subnet stands aside for as long as
+ * any does.
  */
 #pragma once
 
 #include "shm/pool.h"
-#include "subnet/fabric.h"
+#include "subnet/subnets.h"
 
 DECLARE_ID(POOL_MANAGER);
 
@@ -23,12 +24,12 @@ uint32_t manager_port(const struct manager_record *manager);
 /* How many live programs have declared themselves at this port. */
 uint32_t port_managing_programs(const struct fabric *fabric, uint32_t port);
 
-/* Whether the built-in manager, and so its administrator, is in charge now. */
-bool sm_builtin_rules(const struct fabric *fabric);
+/* Whether the built-in manager, and so its administrator, is in charge of the port's subnet. */
+bool sm_builtin_rules(const struct fabric *fabric, uint32_t port);
 /* Whether it is, and answers at this port. */
 bool sm_builtin_is_at(const struct fabric *fabric, uint32_t port);
-/* Whether there is no manager of either kind. */
-bool sm_is_absent(const struct fabric *fabric);
+/* Whether the port's subnet has no manager of either kind. */
+bool sm_is_absent(const struct fabric *fabric, uint32_t port);
 /* Whether a manager of either kind is at this port: PortInfo's IsSM. */
 bool port_is_manager(const struct fabric *fabric, uint32_t port);
 /* PortInfo's CapabilityMask, for an adapter's port or port 0 of a switch. */

@@ -50,7 +50,7 @@ enum question {
 	QUESTIONS
 };
 
-static struct subnet *subnet;
+static struct sa_rig *subnet;
 static struct node pristine_nodes[NODES];
 static struct port pristine_ports[PORTS_MAX];
 static struct holdings holdings;

@@ -13,12 +13,12 @@ enum {
 	END_PORTS = 8,
 };
 
-static uint16_t status_of(struct subnet *subnet, unsigned host, const struct sa_question *question)
+static uint16_t status_of(struct sa_rig *subnet, unsigned host, const struct sa_question *question)
 {
 	return subnet_ask(subnet, host, question)->header.status;
 }
 
-static size_t count_of(struct subnet *subnet, unsigned host, struct sa_question question)
+static size_t count_of(struct sa_rig *subnet, unsigned host, struct sa_question question)
 {
 	question.method = SA_METHOD_GET_TABLE;
 	const struct sa_answer *answer = subnet_ask(subnet, host, &question);
@@ -48,7 +48,7 @@ static void records_are_chosen_by_their_components(void **state)
 		NODE_TYPE = 4,
 		NODE_GUID = 7
 	};
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct sa_question question = { &sa_node, MAD_METHOD_GET, .key = 0 };
 
 	assert_int_equal(count_of(subnet, N1, question), END_PORTS);
@@ -75,7 +75,7 @@ static void capabilities_match_exactly_unless_the_modifier_says(void **state)
 
 static void a_pulled_cable_leaves_the_records(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	assert_int_equal(count_of(subnet, N1, (struct sa_question){ &sa_link, .key = 0 }), 16);
 	subnet_plug(subnet, subnet->stations[N4].port, false);
@@ -84,7 +84,7 @@ static void a_pulled_cable_leaves_the_records(void **state)
 	                 END_PORTS - 1);
 }
 
-static struct sa_question path_question(const struct subnet *subnet, unsigned from, unsigned to)
+static struct sa_question path_question(const struct sa_rig *subnet, unsigned from, unsigned to)
 {
 	struct sa_question question = { &sa_path, MAD_METHOD_GET, .key = 0 };
 
@@ -112,7 +112,7 @@ static void selectors_choose_a_paths_mtu_and_rate(void **state)
 		{ PATH_LIFE, SELECT_LESS, 20, PATH_PACKET_LIFE },
 		{ PATH_LIFE, SELECT_LESS, 2, 0 },
 	};
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	sim_set(subnet->sim, "n4", "port.mtu=2048");
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
@@ -130,7 +130,7 @@ static void selectors_choose_a_paths_mtu_and_rate(void **state)
 
 static void paths_are_found_by_either_address_or_by_one_end(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct sa_question question = { &sa_path, MAD_METHOD_GET, .key = 0 };
 	const struct gid n3 = port_gid(subnet_port(subnet, N3));
 
@@ -153,7 +153,7 @@ static void paths_are_found_by_either_address_or_by_one_end(void **state)
 
 static void partitions_decide_paths_and_who_is_seen(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct sa_question question = path_question(subnet, N2, N3);
 
 	subnet_partition(subnet, "Default: n1=full; Storage=0x10: n2=full, n4;");
@@ -166,7 +166,7 @@ static void partitions_decide_paths_and_who_is_seen(void **state)
 	assert_int_equal(count_of(subnet, N3, (struct sa_question){ &sa_node, .key = 0 }), 3);
 }
 
-static struct sa_question join_question(const struct subnet *subnet, unsigned host, struct gid mgid,
+static struct sa_question join_question(const struct sa_rig *subnet, unsigned host, struct gid mgid,
                                         uint8_t join_state)
 {
 	struct sa_question question = { &sa_member, MAD_METHOD_SET, .key = 0 };
@@ -179,7 +179,7 @@ static struct sa_question join_question(const struct subnet *subnet, unsigned ho
 
 static void a_group_lasts_from_its_first_full_process_to_its_last(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	const struct gid mgid = gid_make(UINT64_C(0xff12) << 48, 7);
 	const struct sa_question groups = { &sa_member, .key = 0 },
 				 processes = { &sa_member, .key = 1 };
@@ -212,7 +212,7 @@ static void a_group_lasts_from_its_first_full_process_to_its_last(void **state)
 
 static void groups_end_with_the_multicast_lids(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct sa_question question = join_question(subnet, N1, (struct gid){ { 0 } }, JOIN_FULL);
 
 	question.components |= GROUP_TO_CREATE;
@@ -225,7 +225,7 @@ static void groups_end_with_the_multicast_lids(void **state)
 
 static void a_service_lasts_for_its_lease_and_hides_its_key(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct sa_question service = { &sa_service, MAD_METHOD_SET, .key = 0 };
 	struct sa_question search = { &sa_service, MAD_METHOD_GET, .key = 0 };
 
@@ -268,7 +268,7 @@ static struct sa_question subscription(uint16_t trap, bool subscribe)
 
 static void subscribers_hear_once_of_what_they_asked_for(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	const struct station *picky = &subnet->stations[N1], *curious = &subnet->stations[N2];
 	const struct sa_question start = subscription(TRAP_PORT_IN_SERVICE, true);
 	const struct sa_question stop = subscription(TRAP_PORT_IN_SERVICE, false),
@@ -302,7 +302,7 @@ static void subscribers_hear_once_of_what_they_asked_for(void **state)
 
 static void subscribers_hear_of_a_nodes_own_traps(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	const struct station *listener = &subnet->stations[N1];
 	const struct sa_question changes = subscription(TRAP_LOCAL_CHANGES, true);
 
@@ -343,7 +343,7 @@ static void any_request_is_answered(void **state)
 	};
 	static const uint8_t methods[] = { MAD_METHOD_GET, MAD_METHOD_SET, SA_METHOD_GET_TABLE,
 		                           SA_METHOD_DELETE };
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	uint64_t seed = 1;
 
 	for (unsigned round = 0; round < 2000; round++) {

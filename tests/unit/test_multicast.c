@@ -37,7 +37,7 @@ static void note_status(struct sa_join *join, int status)
 	container_of(join, struct listener, join)->status = status;
 }
 
-static int join(struct subnet *subnet, struct listener *listener, enum join_state state)
+static int join(struct sa_rig *subnet, struct listener *listener, enum join_state state)
 {
 	listener->join = (struct sa_join){
 		.port = subnet->fabric->hosts[listener->stack->process.host].main_port,
@@ -62,7 +62,7 @@ static void post_receive(struct listener *listener)
 	assert_int_equal(qp_post_recv(listener->qp, &request, &bad), 0);
 }
 
-static void open_qp(const struct subnet *subnet, struct listener *listener)
+static void open_qp(const struct sa_rig *subnet, struct listener *listener)
 {
 	struct hca *hca = listener->stack->hca;
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .qkey = QKEY, .port_num = 1 };
@@ -115,7 +115,7 @@ static int group_setup(void **state)
 {
 	if (subnet_setup(state))
 		return -1;
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	for (unsigned i = 0; i < LISTENERS; i++) {
 		struct listener *listener = &listeners[i];
@@ -133,7 +133,7 @@ static int group_setup(void **state)
 
 static int group_teardown(void **state)
 {
-	const struct subnet *subnet = *state;
+	const struct sa_rig *subnet = *state;
 
 	for (unsigned i = 0; i < LISTENERS; i++)
 		close_qp(&listeners[i]);
@@ -160,7 +160,7 @@ static void send_to_group(struct listener *sender, uint32_t length)
 }
 
 /* A digit for each listener: how many copies it has had. */
-static const char *copies(struct subnet *subnet)
+static const char *copies(struct sa_rig *subnet)
 {
 	static char digits[LISTENERS + 1];
 	struct ibv_wc wc;
@@ -177,20 +177,20 @@ static const char *copies(struct subnet *subnet)
 	return digits;
 }
 
-static const char *spread_from(struct subnet *subnet, unsigned sender)
+static const char *spread_from(struct sa_rig *subnet, unsigned sender)
 {
 	send_to_group(&listeners[sender], 100);
 	return copies(subnet);
 }
 
-static uint32_t switch_port(const struct subnet *subnet, uint32_t node, uint8_t number)
+static uint32_t switch_port(const struct sa_rig *subnet, uint32_t node, uint8_t number)
 {
 	return subnet->fabric->nodes[node].first_port + number;
 }
 
 static void every_attached_qp_gets_one_copy_and_each_cable_carries_one(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	const _Atomic uint64_t *arrivals = &subnet_port(subnet, N3)->counters[COUNTER_RCV_PACKETS];
 	const uint64_t before = *arrivals;
 
@@ -260,7 +260,7 @@ static void full_groups_leave_room_for_each_other(void **state UNUSED)
 
 static void a_port_leaves_with_its_last_program(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct listener doomed = { .stack = sim_join(subnet->sim, "n3") };
 
 	assert_int_equal(join(subnet, &doomed, JOIN_FULL), 0);
@@ -275,7 +275,7 @@ static void a_port_leaves_with_its_last_program(void **state)
 
 static void a_death_in_leaving_keeps_no_port_in_the_group(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct ring *requests = &subnet->sim->supervisor->process.shared->inbox;
 	struct listener doomed = { .stack = sim_join(subnet->sim, "n4") };
 
@@ -295,7 +295,7 @@ static void a_death_in_leaving_keeps_no_port_in_the_group(void **state)
 
 static void a_sender_only_gets_nothing_from_others(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	sa_leave(&listeners[N4].join);
 	assert_int_equal(join(subnet, &listeners[N4], JOIN_SEND_ONLY_FULL), 0);
@@ -314,7 +314,7 @@ static void attaching_without_joining_is_explained(void **state)
 
 static void the_tree_follows_the_cables(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	subnet_plug(subnet, switch_port(subnet, LEAF1, 3), false);
 	assert_string_equal(spread_from(subnet, N4), "11111");
@@ -327,7 +327,7 @@ static void the_tree_follows_the_cables(void **state)
 
 static void a_port_that_went_down_must_join_again(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	subnet_plug(subnet, subnet->stations[N4].port, false);
 	assert_int_equal(listeners[N4].status, -ENETRESET);
@@ -340,7 +340,7 @@ static void a_port_that_went_down_must_join_again(void **state)
 
 static void a_loop_in_the_tables_ends(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	for (uint32_t node = LEAF1; node < 4; node++)
 		for (size_t word = 0; word < 2; word++)
@@ -352,7 +352,7 @@ static void a_loop_in_the_tables_ends(void **state)
 
 static void a_narrow_port_drops_its_copy(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	sim_set(subnet->sim, "n4", "port.mtu=1024");
 	send_to_group(&listeners[N1], 1025);
@@ -366,7 +366,7 @@ static void a_narrow_port_drops_its_copy(void **state)
 
 static void fault_rules_meet_each_copy(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	const enum fault_action actions[] = {
 		[N2] = FAULT_DROP, [N3] = FAULT_DELAY, [N4] = FAULT_DUPLICATE
 	};
@@ -389,7 +389,7 @@ static void fault_rules_meet_each_copy(void **state)
 
 static void limited_processes_hear_only_full_ones(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	subnet_partition(subnet, "Default=0x7fff: n1=full;");
 	assert_string_equal(spread_from(subnet, N1), "11111");
@@ -399,7 +399,7 @@ static void limited_processes_hear_only_full_ones(void **state)
 
 static void a_manager_that_comes_back_starts_afresh(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	handle_t claim;
 
 	assert_int_equal(manager_declare(subnet->fabric, subnet->stations[N4].port,
@@ -440,7 +440,7 @@ static void answer_path(struct mad_agent *agent, const struct mad_message *messa
 	assert_int_equal(mad_send(agent, &reply), 0);
 }
 
-static void seat_rival(struct subnet *subnet)
+static void seat_rival(struct sa_rig *subnet)
 {
 	rival = (struct rival){ .agent = { .port = subnet->stations[N4].port,
 		                           .management_class = MAD_CLASS_SA,
@@ -468,7 +468,7 @@ static void note_path(struct sa_lookup *lookup, int status, const struct path *p
 		seeker->path = *path;
 }
 
-static int seek(struct subnet *subnet, struct seeker *seeker, struct gid dgid)
+static int seek(struct sa_rig *subnet, struct seeker *seeker, struct gid dgid)
 {
 	*seeker = (struct seeker){ .lookup = { subnet->stations[N1].port, dgid, .done = note_path },
 		                   .status = UNTOLD };
@@ -477,7 +477,7 @@ static int seek(struct subnet *subnet, struct seeker *seeker, struct gid dgid)
 
 static void another_administrators_paths_are_asked_for_once(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	const struct gid n3 = port_gid(subnet_port(subnet, N3));
 	struct seeker first, second, cancelled;
 
@@ -514,7 +514,7 @@ static void answer_emptily(struct mad_agent *agent, const struct mad_message *me
 
 static void an_answer_without_an_mtu_is_a_refusal(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct listener listener = { .stack = subnet->stations[N1].stack };
 	struct seeker seeker;
 
@@ -531,7 +531,7 @@ static void an_answer_without_an_mtu_is_a_refusal(void **state)
 
 static void a_query_waits_a_while_for_an_administrator(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	struct seeker seeker;
 
 	subnet->fabric->root->unmanaged = true;

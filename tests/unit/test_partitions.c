@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 /* Such as "7fff 8010|7fff|7fff|7fff", for n1 to n4. */
-static const char *tables(const struct subnet *subnet)
+static const char *tables(const struct sa_rig *subnet)
 {
 	static char text[512];
 
@@ -72,7 +72,7 @@ static void a_guid_may_be_hexadecimal_or_decimal(void **state)
 
 static void a_switch_is_named_by_its_guid(void **state)
 {
-	const struct subnet *subnet = *state;
+	const struct sa_rig *subnet = *state;
 	const struct fabric *fabric = subnet->fabric;
 	const struct port *leaf =
 		&fabric->ports[port_addressed(fabric, subnet_port(subnet, N3)->peer)];
@@ -112,7 +112,7 @@ static void mentions_of_ports_have_a_limit(void **state UNUSED)
 	struct error err;
 
 	repeated(text, "Ca 128 \"h", "\"\n", 32);
-	struct subnet subnet = { .sim = sim_start(text) };
+	struct sa_rig subnet = { .sim = sim_start(text) };
 
 	subnet.fabric = &subnet.sim->fabric;
 	stpcpy(repeated(stpcpy(text, "A=5:"), "ALL #", "\n", 4096), "h7");
@@ -167,7 +167,7 @@ static const char GROUPS[] = "A=5,ipoib,mtu=5,rate=7,sl=2:\n"
 
 static void groups_take_their_partitions_flags(void **state)
 {
-	const struct subnet *subnet = *state;
+	const struct sa_rig *subnet = *state;
 	struct group groups[5];
 
 	subnet_partition(*state, GROUPS);
@@ -202,7 +202,7 @@ static void every_truncation_is_read_or_refused_with_a_line(void **state)
 
 static void the_plan_is_back_after_another_manager(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 	handle_t claim;
 
 	subnet_partition(subnet, "A=5:n1;");
@@ -215,7 +215,7 @@ static void the_plan_is_back_after_another_manager(void **state)
 }
 
 /* Where no agent takes a Get, the node answers, if the datagram gets that far. */
-static bool answers(struct subnet *subnet, unsigned from, unsigned to)
+static bool answers(struct sa_rig *subnet, unsigned from, unsigned to)
 {
 	uint8_t mad[MAD_SIZE];
 
@@ -228,7 +228,7 @@ static bool answers(struct subnet *subnet, unsigned from, unsigned to)
 
 static void management_datagrams_need_a_full_process_too(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	subnet_partition(subnet, "Default: n1=full;");
 	assert_true(answers(subnet, N2, N1));
@@ -241,7 +241,7 @@ static void management_datagrams_need_a_full_process_too(void **state)
 
 static void a_port_holds_128_keys_and_pays_only_when_it_has_many(void **state)
 {
-	const struct subnet *subnet = *state;
+	const struct sa_rig *subnet = *state;
 	const struct port *n1 = subnet_port(subnet, N1), *n2 = subnet_port(subnet, N2);
 	char file[1024] = "";
 	struct error err;

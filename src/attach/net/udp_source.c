@@ -20,11 +20,14 @@ void udp_choose_source(int fd, const struct sockaddr *destination, socklen_t siz
 	const struct sockaddr_in *peer = (const struct sockaddr_in *)destination;
 
 	if (!peer || size < sizeof(*peer) || peer->sin_family != AF_INET ||
-	    be32toh(peer->sin_addr.s_addr) >> 16 != ADDRESS_IPV4_NETWORK >> 16 ||
-	    !is_unbound_udp(fd))
+	    network_of_ipv4(peer->sin_addr) == NO_INDEX || !is_unbound_udp(fd))
 		return;
 	const struct view *view = attach_names_view();
-	const uint32_t port = view ? view_host(view)->main_port : NO_INDEX;
+	const uint32_t network = network_of_ipv4(peer->sin_addr);
+
+	if (!view || !fabric_uses_network(&view->fabric, network))
+		return;
+	const uint32_t port = host_port_in_network(&view->fabric, view_host(view), network);
 
 	if (port == NO_INDEX || !port_has_interface(&view->fabric, &view->fabric.ports[port]))
 		return;

@@ -3,6 +3,7 @@
 #include "attach/real.h"
 #include "subnet/environment.h"
 #include "subnet/host_list.h"
+#include "subnet/partition_address.h"
 
 #include <arpa/inet.h>
 #include <strings.h>
@@ -21,14 +22,15 @@ struct host_answer {
 /* On a networked fabric the address is the machine's, and implies no IPv6 one. */
 static bool answer_from(const struct host_entry *entry, int family, struct host_answer *answer)
 {
-	const uint32_t number = ntohl(entry->address.s_addr) - ADDRESS_IPV4_NETWORK;
+	const uint32_t network = network_of_ipv4(entry->address);
 
 	memcpy(answer->name, entry->name, sizeof(answer->name));
 	if (family == AF_INET)
 		answer->address.ipv4 = entry->address;
 	else
-		answer->address.ipv6 = port_ipv6(&(struct port){ .address = (uint16_t)number });
-	return family == AF_INET || number <= UINT16_MAX;
+		answer->address.ipv6 =
+			address_ipv6(address_make(network, (uint16_t)ntohl(entry->address.s_addr)));
+	return family == AF_INET || network != NO_INDEX;
 }
 
 static bool look_up_in_list(const char *name, int family, struct host_answer *answer)
@@ -186,7 +188,7 @@ static bool may_be_in_partition(const struct host_answer *answer, bool is_ipv4)
 	const uint32_t number = ntohl(is_ipv4 ? answer->address.ipv4.s_addr : ipv6->s6_addr32[3]);
 
 	return (is_ipv4 || IN6_IS_ADDR_V4MAPPED(ipv6)) && number >> 24 == IN_LOOPBACKNET &&
-	       number >> 16 > ADDRESS_IPV4_NETWORK >> 16;
+	       (number >> 16 & UINT8_MAX) >= PARTITION_NETWORKS_FIRST;
 }
 
 /* Without this, a reverse look-up would wait for a name server that cannot know. */

@@ -181,8 +181,10 @@ static void find_inactive_ports(struct hangs *hangs, const struct fabric *fabric
 	for (uint32_t port = 0; port < fabric->root->port_count; port++) {
 		const uint8_t state = fabric->ports[port].state;
 
+		/* The lack of a manager has an explanation of its own. */
 		if (port_node(fabric, port)->type == NODE_ADAPTER &&
-		    (state == PORT_INIT || state == PORT_ARMED) && !count++)
+		    (state == PORT_INIT || state == PORT_ARMED) && !sm_is_absent(fabric, port) &&
+		    !count++)
 			first = port;
 	}
 	if (count)
@@ -200,9 +202,7 @@ static struct hangs *look(const struct fabric *fabric)
 	struct json_object *report = queues_report(fabric, EVERY_PORT);
 	const struct json_object *programs = json_get(report, "programs");
 
-	/* The lack of a manager has an explanation of its own. */
-	if (!sm_is_absent(fabric))
-		find_inactive_ports(hangs, fabric);
+	find_inactive_ports(hangs, fabric);
 	json_for_each(program, programs)
 		find_blocked_destroys(hangs, program);
 	find_deadlocks(hangs, programs);

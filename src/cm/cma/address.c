@@ -74,7 +74,7 @@ uint16_t cma_address_partition(const struct fabric *fabric, const union cma_addr
 	if (address->family != AF_INET && address->family != AF_INET6)
 		return 0;
 	return address_find_added(fabric, &gid, &added) ? added.address.pkey
-	                                                : partition_of_address(fabric, &ip);
+	                                                : place_of_address(fabric, &ip).pkey;
 }
 
 struct gid cma_address_added(const struct fabric *fabric, const union cma_address *address)
@@ -133,24 +133,26 @@ static enum cma_place ask_machine(union cma_address address)
 	return own ? CMA_PLACE_MACHINE : CMA_PLACE_UNKNOWN;
 }
 
-static enum cma_place ipv4_place(const union cma_address *address)
+static enum cma_place ipv4_place(const struct fabric *fabric, const union cma_address *address)
 {
 	const uint32_t ip = be32toh(address->in.sin_addr.s_addr);
 
 	if (ip == INADDR_ANY)
 		return CMA_PLACE_ANY;
-	if (ip >> 16 == ADDRESS_IPV4_NETWORK >> 16 || IN_MULTICAST(ip) || ip == INADDR_BROADCAST)
+	if (fabric_uses_network(fabric, network_of_ipv4(address->in.sin_addr)) ||
+	    IN_MULTICAST(ip) || ip == INADDR_BROADCAST)
 		return CMA_PLACE_UNKNOWN;
 	return ip >> 24 == IN_LOOPBACKNET ? CMA_PLACE_LOOPBACK : ask_machine(*address);
 }
 
-static enum cma_place ipv6_place(const union cma_address *address)
+static enum cma_place ipv6_place(const struct fabric *fabric, const union cma_address *address)
 {
 	const struct in6_addr *ip = &address->in6.sin6_addr;
 
 	if (IN6_IS_ADDR_V4MAPPED(ip))
-		return ipv4_place(&(union cma_address){
-			.in = { .sin_family = AF_INET, .sin_addr = { ip->s6_addr32[3] } } });
+		return ipv4_place(
+			fabric, &(union cma_address){ .in = { .sin_family = AF_INET,
+		                                              .sin_addr = { ip->s6_addr32[3] } } });
 	if (IN6_IS_ADDR_UNSPECIFIED(ip))
 		return CMA_PLACE_ANY;
 	if (IN6_IS_ADDR_MULTICAST(ip))
@@ -173,7 +175,8 @@ enum cma_place cma_address_place(const struct fabric *fabric, const union cma_ad
 		return CMA_PLACE_PORT;
 	if (address->family == AF_IB)
 		return ib_place(&address->ib.sib_addr);
-	return address->family == AF_INET ? ipv4_place(address) : ipv6_place(address);
+	return address->family == AF_INET ? ipv4_place(fabric, address)
+	                                  : ipv6_place(fabric, address);
 }
 
 struct gid cma_address_gid(const union cma_address *address)

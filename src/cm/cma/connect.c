@@ -22,8 +22,9 @@ uint32_t cma_qkey(const struct cma_id *id)
 	if (id->route.space != CMA_SPACE_IPOIB)
 		return UDP_QKEY;
 	/* Binding cannot wait for another administrator's answer. */
-	return sm_builtin_rules(cma_fabric(id)) ? plan_broadcast_qkey(cma_fabric(id), cma_pkey(id))
-	                                        : BROADCAST_QKEY;
+	return sm_builtin_rules(cma_fabric(id), id->route.port)
+	               ? plan_broadcast_qkey(cma_fabric(id), cma_pkey(id))
+	               : BROADCAST_QKEY;
 }
 
 /* rdma_cm has no event that could ask the consumer to do this. */

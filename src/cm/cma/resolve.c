@@ -39,8 +39,8 @@ static bool leads_to(const struct fabric *fabric, uint32_t source, uint32_t targ
 	return path_to_port(fabric, source, target, &path) == 0;
 }
 
-/* The host's port that has been given an address in the destination's network, or its main one. */
-static uint32_t port_in_network(const struct cma_id *id)
+/* The host's port that has an address in the destination's network, or its main one. */
+static uint32_t port_in_network(const struct cma_id *id, uint32_t target)
 {
 	const struct gid destination = cma_address_gid(&id->route.destination);
 
@@ -50,7 +50,10 @@ static uint32_t port_in_network(const struct cma_id *id)
 	                            port_host(cma_fabric(id), change.port) == cma_host(id) &&
 	                            address_has_neighbour(&change.address,
 	                                                  &destination)) return change.port;
-	return cma_host(id)->main_port;
+	return target == NO_INDEX ? cma_host(id)->main_port
+	                          : host_port_in_network(
+					    cma_fabric(id), cma_host(id),
+					    address_network(cma_fabric(id)->ports[target].address));
 }
 
 /* With no target, any port that reaches itself will do. */
@@ -59,7 +62,7 @@ static uint32_t choose_source(const struct cma_id *id, uint32_t target)
 	const struct fabric *fabric = cma_fabric(id);
 	const struct host *host = cma_host(id);
 	const bool bound = id->route.port != NO_INDEX;
-	uint32_t first = bound ? id->route.port : port_in_network(id);
+	uint32_t first = bound ? id->route.port : port_in_network(id, target);
 
 	if (!bound && target != NO_INDEX && port_host(fabric, target) == host)
 		first = target;
@@ -84,16 +87,23 @@ static void explain_no_path(const struct cma_id *id, const char *kind, uint32_t 
 	const struct fabric *fabric = cma_fabric(id);
 	const struct failure name = target == NO_INDEX ? failure(PLAIN_TEXT, cma_host(id)->name)
 	                                               : name_port_node(fabric, target);
+	const uint32_t own =
+		id->route.port != NO_INDEX ? id->route.port : port_in_network(id, target);
 	const char *cause = "the switches have no path between the two";
+	const char *cure = sm_is_absent(fabric, own)
+	                           ? "No subnet manager is running. " NO_MANAGER_CURE
+	                           : "Look for a port that is down in `softband status`.";
 
-	if (!has_active_port(id))
+	if (!has_active_port(id) || fabric->ports[own].state != PORT_ACTIVE) {
 		cause = "this host's port is not active";
-	else if (target != NO_INDEX && fabric->ports[target].state != PORT_ACTIVE)
+	} else if (target != NO_INDEX && fabric->ports[target].state != PORT_ACTIVE) {
 		cause = "that port is not active";
+	} else if (target != NO_INDEX && !ports_share_subnet(fabric, own, target)) {
+		cause = "no cable joins that port's subnet to this one's";
+		cure = "Use two addresses of the same rail: see `softband status HOST`.";
+	}
 	cma_report(id, UNREACHABLE, kind, cma_address_text(&id->route.destination).text, name,
-	           cause,
-	           sm_is_absent(fabric) ? "No subnet manager is running. " NO_MANAGER_CURE
-	                                : "Look for a port that is down in `softband status`.");
+	           cause, cure);
 }
 
 /* Linux gives up on an address that nobody answers for with ETIMEDOUT, only later. */

@@ -83,6 +83,15 @@ void netif_route(struct netif *netif, const struct in6_addr *destination, uint32
 	set_route(netif, destination, port == NO_INDEX ? mtu : forecast_for(netif, port));
 }
 
+/* A route to another network's port would draw its traffic onto the wrong rail. */
+static bool is_neighbour(const struct netif *netif, uint32_t port)
+{
+	const struct port *ports = netif->host->fabric->ports;
+
+	return ports[port].address &&
+	       address_network(ports[port].address) == address_network(ports[netif->port].address);
+}
+
 /* With `afresh`, also those that stand. True if any route was touched. */
 static bool route_forecasts(struct netif *netif, bool afresh)
 {
@@ -90,7 +99,7 @@ static bool route_forecasts(struct netif *netif, bool afresh)
 	bool touched = false;
 
 	for (uint32_t port = 0; port < fabric->root->port_count; port++) {
-		const uint16_t mtu = fabric->ports[port].address ? forecast_for(netif, port) : 0;
+		const uint16_t mtu = is_neighbour(netif, port) ? forecast_for(netif, port) : 0;
 
 		if (mtu == netif->forecasts[port] && !(mtu && afresh))
 			continue;

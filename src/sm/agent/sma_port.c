@@ -244,7 +244,7 @@ uint16_t port_info_set(const struct smp_call *call, const uint8_t *data)
 	const bool resized = set_neighbour_mtu(fabric, index, info.neighbour_mtu);
 	const bool advanced = advance_state(port, info.state);
 
-	if (set_physical(fabric, index, &info) || (moved && sm_builtin_rules(fabric)))
+	if (set_physical(fabric, index, &info) || (moved && sm_builtin_rules(fabric, index)))
 		sm_sweep(fabric);
 	else if (moved || advanced || resized)
 		fabric_port_changed(fabric, index);

@@ -4,6 +4,7 @@
 #include "link/route.h"
 #include "subnet/address.h"
 #include "subnet/pkeys.h"
+#include "subnet/subnets.h"
 #include "wire/pkey.h"
 
 #include <ctype.h>
@@ -78,14 +79,14 @@ int partition_draft_start(struct partition_draft *draft)
 
 	draft->plan = calloc(1, plan_size(fabric));
 	draft->defined = calloc(PARTITIONS, sizeof(*draft->defined));
-	if (!draft->plan || !draft->defined || port_names_open(&draft->port_names, fabric) < 0)
+	draft->managers = calloc(fabric->root->port_room, sizeof(*draft->managers));
+	if (!draft->plan || !draft->managers || !draft->defined ||
+	    port_names_open(&draft->port_names, fabric) < 0)
 		return out_of_memory(draft);
 	for (uint32_t port = 0; port < fabric->root->port_count; port++) {
-		const bool manages = fabric->ports[port].is_builtin_sm_port;
-
-		draft->plan->tables[port].keys[0] =
-			PKEY_DEFAULT_PARTITION | (manages ? PKEY_FULL : 0);
-		draft->manager = manages ? port : draft->manager;
+		draft->plan->tables[port].keys[0] = PKEY_DEFAULT_PARTITION;
+		if (port_heads_subnet(fabric, port))
+			draft->managers[draft->manager_count++] = port;
 	}
 	return name_partition(draft, PKEY_DEFAULT_PARTITION, "Default");
 }
@@ -99,6 +100,7 @@ void partition_draft_end(struct partition_draft *draft)
 	tdestroy(draft->names, free);
 	tdestroy(draft->groups, leave_in_plan);
 	port_names_close(&draft->port_names);
+	free(draft->managers);
 	free(draft->defined);
 	free(draft->plan);
 }
@@ -157,7 +159,6 @@ static int admit_port(struct partition_draft *draft, const struct definition *de
 		memmove(keys + 1, keys, index * sizeof(*keys));
 		index = 0;
 	}
-	full |= port == draft->manager && definition->partition == PKEY_DEFAULT_PARTITION;
 	keys[index] = definition->partition | (full ? PKEY_FULL : 0);
 	return 0;
 }
@@ -220,7 +221,7 @@ int partition_admit(struct partition_draft *draft, const struct definition *defi
 		      { "ALL_SWITCHES", draft->port_names.switches },
 		      { "ALL_ROUTERS", draft->port_names.routers },
 		      { "NONE", { NULL, 0 } },
-		      { "SELF", { &draft->manager, 1 } } };
+		      { "SELF", { draft->managers, draft->manager_count } } };
 	uint64_t guid;
 
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)

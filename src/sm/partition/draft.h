@@ -28,7 +28,7 @@ struct partition_draft {
 	struct error *err;
 	uint32_t line;
 	struct partition_plan *plan;
-	uint32_t manager; /* its port */
+	uint32_t *managers, manager_count; /* their ports */
 	struct port_names port_names;
 	bool *defined;     /* by partition */
 	void *names;       /* a tsearch tree of struct partition_name */

@@ -1,6 +1,7 @@
 #include "sm/partition/plan.h"
 
 #include "sm/path.h"
+#include "subnet/managers.h"
 #include "subnet/pkeys.h"
 #include "wire/pkey.h"
 
@@ -53,22 +54,32 @@ int plan_adopt(const struct fabric *fabric, const struct partition_plan *plan)
 	memcpy(shared, plan, plan_size(fabric));
 	fabric->root->partition_plans++;
 	for (uint32_t port = 0; rejoin && port < fabric->root->port_count; port++)
-		fabric->ports[port].reregistrations++;
+		fabric->ports[port].reregistrations += sm_builtin_rules(fabric, port);
 	return 0;
+}
+
+void plan_restore_port(const struct fabric *fabric, uint32_t port)
+{
+	static const struct pkey_table open = { { PKEY_FULL | PKEY_DEFAULT_PARTITION } };
+	const struct partition_plan *plan = plan_of(fabric);
+	const uint16_t *keys = (plan ? &plan->tables[port] : &open)->keys;
+	const uint32_t count = port_pkey_count(fabric, port);
+
+	for (size_t i = 0; i < port_pkey_room(&fabric->ports[port]); i++) {
+		uint16_t key = i < count ? keys[i] : 0;
+
+		/* Even a limited member must reach the administrator. */
+		if (key == PKEY_DEFAULT_PARTITION && port_heads_subnet(fabric, port))
+			key |= PKEY_FULL;
+		port_set_pkey(&fabric->ports[port], i, key);
+	}
 }
 
 void plan_restore(const struct fabric *fabric)
 {
-	static const struct pkey_table open = { { PKEY_FULL | PKEY_DEFAULT_PARTITION } };
-	const struct partition_plan *plan = plan_of(fabric);
-
-	for (uint32_t index = 0; index < fabric->root->port_count; index++) {
-		struct port *port = &fabric->ports[index];
-		const uint16_t *keys = (plan ? &plan->tables[index] : &open)->keys;
-
-		for (size_t i = 0; i < port_pkey_room(port); i++)
-			port_set_pkey(port, i, i < port_pkey_count(fabric, index) ? keys[i] : 0);
-	}
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		if (sm_builtin_rules(fabric, port))
+			plan_restore_port(fabric, port);
 }
 
 uint32_t plan_edition(const struct fabric *fabric)

@@ -25,7 +25,9 @@ struct partition_plan {
 size_t plan_size(const struct fabric *fabric);
 /* Replaces the fabric's plan. Go on with plan_restore and fabric_changed. Returns 0 or -ENOMEM. */
 int plan_adopt(const struct fabric *fabric, const struct partition_plan *plan);
-/* Writes the ports' tables. With no plan, all are full members of the default partition. */
+/* Writes a port's table. With no plan, it is a full member of the default partition. */
+void plan_restore_port(const struct fabric *fabric, uint32_t port);
+/* Does so in each subnet where the built-in manager is in charge. */
 void plan_restore(const struct fabric *fabric);
 
 /* Never zero; it moves with each plan_adopt. */

@@ -1,8 +1,8 @@
-/* The built-in subnet administrator, in the supervisor. It answers while its manager is master. */
+/* The built-in subnet administrators, in the supervisor. Each answers while its manager is master.
+ */
 #pragma once
 
 #include "sm/agent.h"
 
-struct administrator;
-
-int administrator_open(struct process *process, struct mads *mads, struct administrator **opened);
+/* They end with the process. */
+int administrators_open(struct process *process, struct mads *mads);

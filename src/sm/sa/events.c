@@ -105,7 +105,7 @@ static void send_report(struct administrator *administrator,
 	list_append(&administrator->reports, &report->link);
 	mad_encode_header(&header, mad);
 	message.bytes = mad;
-	if (mad_request(&administrator->agent, &report->request, &message))
+	if (mad_request(administrator->agent, &report->request, &message))
 		end_report(&report->request, NULL);
 }
 
@@ -142,10 +142,8 @@ void events_report(struct administrator *administrator, enum sa_trap trap, uint3
 	announce(administrator, &event);
 }
 
-void events_forward(struct mad_agent *agent, const struct mad_message *trap)
+void events_forward(struct administrator *administrator, const struct mad_message *trap)
 {
-	struct administrator *administrator = container_of(agent, struct administrator, traps);
-
 	if (list_empty(&administrator->subscriptions))
 		return;
 	struct event event = { .port = sa_port_with_lid(administrator, trap->address.slid) };
@@ -163,10 +161,9 @@ static void scan_ports(struct administrator *administrator, bool tell)
 	const struct fabric *fabric = administrator->fabric;
 
 	for (uint32_t port = 0; port < fabric->root->port_count; port++) {
-		const bool active = fabric->ports[port].state == PORT_ACTIVE;
+		const bool active = sa_knows(administrator, port);
 
-		if (tell && active != administrator->was_active[port] &&
-		    port_addressed(fabric, port) == port)
+		if (tell && active != administrator->was_active[port])
 			events_report(administrator,
 			              active ? TRAP_PORT_IN_SERVICE : TRAP_PORT_OUT_OF_SERVICE,
 			              port, port_gid(&fabric->ports[port]));

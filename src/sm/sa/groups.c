@@ -102,8 +102,8 @@ static int settle_group(struct administrator *administrator, struct sa_group *gr
 	}
 	if (!kept)
 		remove_members(group);
-	const int result =
-		multicast_route(administrator->fabric, group->terms.mlid, &group->members);
+	const int result = multicast_route(administrator->fabric, administrator->sm_port,
+	                                   group->terms.mlid, &group->members);
 
 	if (!kept) {
 		events_report(administrator, TRAP_GROUP_DELETED, NO_INDEX, group->terms.mgid);
@@ -229,7 +229,7 @@ static uint16_t identify(const struct sa_call *call, uint32_t *port, struct sa_g
 
 	if ((call->pattern.components & IDENTITY) != IDENTITY)
 		return SA_TOO_FEW_COMPONENTS;
-	*port = sa_port_with_gid(call->fabric, &gid);
+	*port = sa_port_with_gid(call->administrator, &gid);
 	*group = find_group(call->administrator, &mgid);
 	if (*port == NO_INDEX || !call_may_see(call, *port) ||
 	    !sa_wanted(&call->pattern, MC_JOIN_STATE))
@@ -343,6 +343,7 @@ void groups_review(struct administrator *administrator)
 			const struct port *port = &fabric->ports[member->leaf.port];
 
 			if (member->registration != port_registration(port) ||
+			    !sa_knows(administrator, member->leaf.port) ||
 			    !port_pkey(port, group->terms.pkey))
 				remove_member(member);
 		}

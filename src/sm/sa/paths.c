@@ -26,7 +26,7 @@ static uint16_t find_end(const struct sa_call *call, unsigned by_gid, unsigned b
 
 	end->lid = sa_names(pattern, by_lid) ? (uint16_t)sa_wanted(pattern, by_lid) : 0;
 	if (sa_names(pattern, by_gid) || sa_names(pattern, by_lid)) {
-		first = sa_names(pattern, by_gid) ? sa_port_with_gid(call->fabric, &gid)
+		first = sa_names(pattern, by_gid) ? sa_port_with_gid(call->administrator, &gid)
 		                                  : sa_port_with_lid(call->administrator, end->lid);
 		if (first == NO_INDEX)
 			return sa_names(pattern, by_gid) ? SA_INVALID_GID : SA_NO_RECORDS;

@@ -16,11 +16,12 @@ enum sa_trap {
 	TRAP_GROUP_DELETED = 67,
 };
 
+/* One subnet's, from its first request until its manager stands aside or moves. */
 struct administrator {
+	struct list link;
 	struct process *process;
 	const struct fabric *fabric;
-	struct mad_agent agent, traps;
-	struct process_hooks hooks;
+	struct mad_agent *agent;
 	uint32_t sm_port;    /* the manager's port */
 	uint32_t generation; /* moves each time that the manager takes over */
 
@@ -53,13 +54,16 @@ struct sa_call {
 typedef uint16_t call_handler(struct sa_call *call);
 
 /* sa.c */
+void sa_answer(struct administrator *administrator, const struct mad_message *request);
+/* Whether the manager knows this port, which has a LID of its own. */
+bool sa_knows(const struct administrator *administrator, uint32_t port);
 void call_add(struct sa_call *call, const uint8_t *record);
 /* Adds it if it is what was asked for. */
 void call_offer(struct sa_call *call, const uint8_t *record);
 /* Whether the manager knows the port, and the requester may talk to it and so hear of it. */
 bool call_may_see(const struct sa_call *call, uint32_t port);
 /* A known port, a switch's included, or NO_INDEX. */
-uint32_t sa_port_with_gid(const struct fabric *fabric, const struct gid *gid);
+uint32_t sa_port_with_gid(const struct administrator *administrator, const struct gid *gid);
 uint32_t sa_port_with_lid(const struct administrator *administrator, uint16_t lid);
 
 /* nodes.c */
@@ -86,7 +90,7 @@ call_handler subscriptions_get, subscription_set;
 void events_report(struct administrator *administrator, enum sa_trap trap, uint32_t port,
                    struct gid subject);
 /* Reports a trap that a node has sent to the manager. */
-void events_forward(struct mad_agent *agent, const struct mad_message *trap);
+void events_forward(struct administrator *administrator, const struct mad_message *trap);
 /* Reports the ports that have come and gone. */
 void events_review(struct administrator *administrator);
 void events_free(struct administrator *administrator);

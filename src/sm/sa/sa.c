@@ -1,12 +1,9 @@
 /* The checks that every request meets, and the way from a handler's records to a response. */
 #include "link/route.h"
-#include "sm/manager.h"
-#include "sm/multicast_tree.h"
 #include "sm/sa/private.h"
 #include "subnet/address.h"
 #include "subnet/pkeys.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 enum {
@@ -54,24 +51,26 @@ static const struct sa_attribute {
 	{ &sa_subscription, subscriptions_get, NULL, NULL },
 };
 
-/* Whether the manager knows this port, which has a LID of its own. */
-static bool sa_knows(const struct fabric *fabric, uint32_t port)
+bool sa_knows(const struct administrator *administrator, uint32_t index)
 {
-	return fabric->ports[port].lid && fabric->ports[port].state == PORT_ACTIVE &&
-	       port_addressed(fabric, port) == port;
+	const struct port *port = &administrator->fabric->ports[index];
+
+	return port->lid && port->state == PORT_ACTIVE && port->subnet == administrator->sm_port &&
+	       port_addressed(administrator->fabric, index) == index;
 }
 
 bool call_may_see(const struct sa_call *call, uint32_t port)
 {
 	const struct port *ports = call->fabric->ports;
 
-	return sa_knows(call->fabric, port) &&
+	return sa_knows(call->administrator, port) &&
 	       (port == call->requester ||
 	        ports_common_pkey(&ports[call->requester], &ports[port]));
 }
 
-uint32_t sa_port_with_gid(const struct fabric *fabric, const struct gid *gid)
+uint32_t sa_port_with_gid(const struct administrator *administrator, const struct gid *gid)
 {
+	const struct fabric *fabric = administrator->fabric;
 	uint32_t port = port_by_gid(fabric, gid);
 
 	/* Only adapters' ports are in the index. */
@@ -86,7 +85,7 @@ uint32_t sa_port_with_gid(const struct fabric *fabric, const struct gid *gid)
 				port = node->first_port + number;
 		}
 	}
-	return port != NO_INDEX && sa_knows(fabric, port) ? port : NO_INDEX;
+	return port != NO_INDEX && sa_knows(administrator, port) ? port : NO_INDEX;
 }
 
 uint32_t sa_port_with_lid(const struct administrator *administrator, uint16_t lid)
@@ -187,63 +186,12 @@ static void respond(const struct sa_call *call, uint16_t status)
 	const struct mad_message reply =
 		mad_reply_to(call->message, bytes, SA_DATA_OFFSET + count * stride_of(call));
 
-	mad_send(&call->administrator->agent, &reply);
+	mad_send(call->administrator->agent, &reply);
 }
 
-static void forget_all(struct administrator *administrator)
+void sa_answer(struct administrator *administrator, const struct mad_message *message)
 {
-	events_free(administrator);
-	services_free(administrator);
-	groups_free(administrator);
-}
-
-static uint32_t find_sm_port(const struct fabric *fabric)
-{
-	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		if (fabric->ports[port].is_builtin_sm_port)
-			return port;
-	return NO_INDEX;
-}
-
-/* Clients register again with a manager that has come back, so it starts from nothing. */
-static void review(struct administrator *administrator)
-{
-	const struct fabric *fabric = administrator->fabric;
-
-	if (!sm_builtin_rules(fabric) ||
-	    (administrator->sm_port = find_sm_port(fabric)) == NO_INDEX)
-		return;
-	const uint32_t generation = fabric->ports[administrator->sm_port].reregistrations;
-
-	if (generation != administrator->generation) {
-		administrator->generation = generation;
-		forget_all(administrator);
-		switches_forget_groups(fabric);
-	}
-	events_review(administrator);
-	groups_review(administrator);
-}
-
-static void on_process_news(struct process_hooks *hooks, enum process_news news)
-{
-	if (news == NEWS_CONFIG_CHANGED)
-		review(container_of(hooks, struct administrator, hooks));
-}
-
-static void take_request(struct mad_agent *agent, const struct mad_message *message)
-{
-	struct administrator *administrator = container_of(agent, struct administrator, agent);
 	uint8_t record[SA_RECORD_MAX] = { 0 };
-
-	if (message->size < SA_DATA_OFFSET)
-		return;
-	/* A request can overtake the news that made its sender register again. */
-	if (administrator->sm_port != message->port ||
-	    administrator->generation !=
-	            administrator->fabric->ports[message->port].reregistrations)
-		review(administrator);
-	if (administrator->sm_port != message->port)
-		return;
 	const struct sa_header header = sa_header_of(message->bytes);
 	struct sa_call call = {
 		.administrator = administrator,
@@ -260,58 +208,4 @@ static void take_request(struct mad_agent *agent, const struct mad_message *mess
 	if (call.requester != NO_INDEX)
 		respond(&call, perform(&call));
 	free(call.answer);
-}
-
-static void close_administrator(struct process_hooks *hooks)
-{
-	struct administrator *administrator = container_of(hooks, struct administrator, hooks);
-
-	forget_all(administrator);
-	mad_unregister(&administrator->agent);
-	mad_unregister(&administrator->traps);
-	free(administrator);
-}
-
-int administrator_open(struct process *process, struct mads *mads, struct administrator **opened)
-{
-	/* These are never answered. */
-	const uint64_t ignored =
-		1U << MAD_METHOD_SEND | 1U << MAD_METHOD_TRAP | 1U << MAD_METHOD_TRAP_REPRESS;
-	struct administrator *administrator = calloc(1, sizeof(*administrator));
-
-	if (!administrator)
-		return -ENOMEM;
-	administrator->process = process;
-	administrator->fabric = process->fabric;
-	administrator->sm_port = NO_INDEX;
-	administrator->hooks =
-		(struct process_hooks){ .tell = on_process_news, .close = close_administrator };
-	administrator->agent = (struct mad_agent){ .port = MANAGER_PORTS,
-		                                   .management_class = MAD_CLASS_SA,
-		                                   .class_version = SA_CLASS_VERSION,
-		                                   .methods = { ~ignored, UINT64_MAX },
-		                                   .rmpp = true,
-		                                   .receive = take_request };
-	administrator->traps = (struct mad_agent){ .port = MANAGER_PORTS,
-		                                   .management_class = MAD_CLASS_SUBNET,
-		                                   .class_version = SMP_CLASS_VERSION,
-		                                   .methods = { 1U << MAD_METHOD_TRAP },
-		                                   .receive = events_forward };
-	list_init(&administrator->services);
-	list_init(&administrator->subscriptions);
-	list_init(&administrator->reports);
-	process_lock(process);
-	int result = mad_register(mads, &administrator->agent);
-
-	if (result == 0 && (result = mad_register(mads, &administrator->traps)))
-		mad_unregister(&administrator->agent);
-	if (result == 0) {
-		process_add_hooks(process, &administrator->hooks);
-		review(administrator);
-		*opened = administrator;
-	}
-	process_unlock(process);
-	if (result)
-		free(administrator);
-	return result;
 }

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "subnet/address.h"
+#include "subnet/subnets.h"
 #include "subnet/topology/naming.h"
 #include "subnet/training.h"
 #include "wire/mtu.h"
@@ -128,24 +129,21 @@ static uint32_t choose_main_port(const struct fabric *fabric, const struct host 
 	return host_next_port(fabric, host, NO_INDEX);
 }
 
-/* Host N has address N, so that n2 is 127.11.0.2. Further ports follow the last host. */
-static void give_addresses(const struct fabric *fabric)
+static int give_addresses(const struct fabric *fabric, struct error *err)
 {
-	uint32_t last_address = fabric->root->host_count;
+	struct subnets subnets;
 
-	for (uint32_t index = 0; index < fabric->root->host_count; index++) {
-		struct host *host = &fabric->hosts[index];
-		uint16_t last_interface = 0;
-
-		host->main_port = choose_main_port(fabric, host);
-		fabric->ports[host->main_port].address = (uint16_t)(index + 1);
-		host_for_each_port(port, fabric, host) {
-			if (port == host->main_port || fabric->ports[port].peer == NO_INDEX)
-				continue;
-			fabric->ports[port].address = (uint16_t)++last_address;
-			fabric->ports[port].interface = ++last_interface;
-		}
-	}
+	if (addresses_index(fabric) < 0)
+		return fail(err, ENOMEM, "no shared memory is left for the fabric's addresses");
+	if (subnets_find(fabric, &subnets) < 0)
+		return fail(err, ENOMEM, "out of memory");
+	subnets_free(&subnets);
+	/* No other manager has been here. */
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		fabric->ports[port].unregistered = false;
+	for (uint32_t host = 0; host < fabric->root->host_count; host++)
+		fabric->hosts[host].main_port = choose_main_port(fabric, &fabric->hosts[host]);
+	return ports_give_addresses(fabric, err);
 }
 
 static int make_room(struct fabric *fabric, const struct topology *topology,
@@ -171,7 +169,6 @@ static void lay_out(const struct fabric *fabric, const struct topology *topology
 		build_ports(fabric, &topology->nodes[i], i);
 	chain_adapters(fabric, topology, sorted);
 	build_hosts(fabric, topology);
-	give_addresses(fabric);
 }
 
 int fabric_build(struct fabric *fabric, const struct topology *topology, struct error *err)
@@ -186,7 +183,5 @@ int fabric_build(struct fabric *fabric, const struct topology *topology, struct 
 	if (result == 0)
 		lay_out(fabric, topology, &sorted);
 	free(sorted.adapters);
-	if (result == 0 && addresses_index(fabric) < 0)
-		return fail(err, ENOMEM, "no shared memory is left for the fabric's addresses");
-	return result;
+	return result ?: give_addresses(fabric, err);
 }

@@ -4,9 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A locally administered EUI-64, which no vendor's can equal. */
-#define INVENTED_GUIDS UINT64_C(0x025b000000000000)
-
 enum {
 	GUID_STRIDE = 256 /* leaves room for a node's ports */
 };

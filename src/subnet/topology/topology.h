@@ -3,6 +3,9 @@
 
 #include "subnet/layout.h"
 
+/* A locally administered EUI-64, which no vendor's can equal. */
+#define INVENTED_GUIDS UINT64_C(0x025b000000000000)
+
 enum {
 	TOPOLOGY_ADAPTERS_MAX = 16384,
 	TOPOLOGY_SWITCHES_MAX = 2048,

@@ -39,7 +39,7 @@ static void take_report(struct mad_agent *agent, const struct mad_message *messa
 
 int subnet_setup(void **state)
 {
-	struct subnet *subnet = calloc(1, sizeof(*subnet));
+	struct sa_rig *subnet = calloc(1, sizeof(*subnet));
 
 	if (!subnet)
 		return -1;
@@ -65,7 +65,7 @@ int subnet_setup(void **state)
 
 int subnet_teardown(void **state)
 {
-	struct subnet *subnet = *state;
+	struct sa_rig *subnet = *state;
 
 	for (unsigned host = N1; host < SUBNET_HOSTS; host++)
 		mad_unregister(&subnet->stations[host].agent);
@@ -74,12 +74,12 @@ int subnet_teardown(void **state)
 	return 0;
 }
 
-struct port *subnet_port(const struct subnet *subnet, unsigned host)
+struct port *subnet_port(const struct sa_rig *subnet, unsigned host)
 {
 	return &subnet->fabric->ports[subnet->stations[host].port];
 }
 
-void subnet_plug(struct subnet *subnet, uint32_t port, bool plugged)
+void subnet_plug(struct sa_rig *subnet, uint32_t port, bool plugged)
 {
 	assert_true(plugged ? port_enable(subnet->fabric, port)
 	                    : port_disable(subnet->fabric, port));
@@ -87,7 +87,7 @@ void subnet_plug(struct subnet *subnet, uint32_t port, bool plugged)
 	sim_settle(subnet->sim);
 }
 
-int subnet_try_partitions(struct subnet *subnet, const char *text, struct error *err)
+int subnet_try_partitions(struct sa_rig *subnet, const char *text, struct error *err)
 {
 	/* With no terminator, so that reading past the end is caught. */
 	const struct partition_source source = { "file",
@@ -103,7 +103,7 @@ int subnet_try_partitions(struct subnet *subnet, const char *text, struct error 
 	return result;
 }
 
-void subnet_partition(struct subnet *subnet, const char *text)
+void subnet_partition(struct sa_rig *subnet, const char *text)
 {
 	struct error err;
 
@@ -111,7 +111,7 @@ void subnet_partition(struct subnet *subnet, const char *text)
 		fail_msg("%s", err.text);
 }
 
-bool subnet_why_has(const struct subnet *subnet, const char *words)
+bool subnet_why_has(const struct sa_rig *subnet, const char *words)
 {
 	static struct journal_entry entries[JOURNAL_ENTRIES];
 	const size_t count = journal_read(subnet->fabric->segment.journal, entries);
@@ -152,7 +152,7 @@ static void take_answer(struct mad_request *request, const struct mad_message *r
 	       MIN(size, sizeof(answer->records)));
 }
 
-const struct sa_answer *subnet_send(struct subnet *subnet, unsigned host,
+const struct sa_answer *subnet_send(struct sa_rig *subnet, unsigned host,
                                     const uint8_t mad[MAD_SIZE])
 {
 	static struct sa_answer answer;
@@ -170,7 +170,7 @@ const struct sa_answer *subnet_send(struct subnet *subnet, unsigned host,
 	return &answer;
 }
 
-const struct sa_answer *subnet_ask(struct subnet *subnet, unsigned host,
+const struct sa_answer *subnet_ask(struct sa_rig *subnet, unsigned host,
                                    const struct sa_question *question)
 {
 	static uint32_t transactions;

@@ -21,7 +21,7 @@ struct station {
 	uint8_t notice[SA_RECORD_MAX]; /* the latest */
 };
 
-struct subnet {
+struct sa_rig {
 	struct sim *sim;
 	const struct fabric *fabric;
 	struct station stations[SUBNET_HOSTS];
@@ -48,19 +48,19 @@ int subnet_setup(void **state);
 int subnet_teardown(void **state);
 #define SUBNET_TEST(test) cmocka_unit_test_setup_teardown(test, subnet_setup, subnet_teardown)
 
-struct port *subnet_port(const struct subnet *subnet, unsigned host);
+struct port *subnet_port(const struct sa_rig *subnet, unsigned host);
 /* As `softband fault port-down` and `port-up`. */
-void subnet_plug(struct subnet *subnet, uint32_t port, bool plugged);
+void subnet_plug(struct sa_rig *subnet, uint32_t port, bool plugged);
 /* Returns what partitions_apply does. */
-int subnet_try_partitions(struct subnet *subnet, const char *text, struct error *err);
-void subnet_partition(struct subnet *subnet, const char *text);
+int subnet_try_partitions(struct sa_rig *subnet, const char *text, struct error *err);
+void subnet_partition(struct sa_rig *subnet, const char *text);
 /* Whether `softband why` would show these words. */
-bool subnet_why_has(const struct subnet *subnet, const char *words);
+bool subnet_why_has(const struct sa_rig *subnet, const char *words);
 
 void question_put(struct sa_question *question, unsigned component, uint64_t value);
 void question_put_gid(struct sa_question *question, unsigned component, struct gid gid);
 /* The answer lasts until the next question. */
-const struct sa_answer *subnet_ask(struct subnet *subnet, unsigned host,
+const struct sa_answer *subnet_ask(struct sa_rig *subnet, unsigned host,
                                    const struct sa_question *question);
-const struct sa_answer *subnet_send(struct subnet *subnet, unsigned host,
+const struct sa_answer *subnet_send(struct sa_rig *subnet, unsigned host,
                                     const uint8_t mad[MAD_SIZE]);
