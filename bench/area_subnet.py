@@ -1,4 +1,4 @@
-"""Managing a subnet: OpenSM's first sweep beside ibsim, and the built-in manager at two sizes."""
+"""Managing a subnet: OpenSM's first sweep beside ibsim, and the built-in manager at three sizes."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from subnets import fat_tree
 DUMP = ROOT.parent / "shared/topologies/ndr.ibnetdiscover"
 CLUSTER = "ndr" if DUMP.exists() else "589 adapters"
 TENFOLD = "5,952 adapters"
+RAILS, RAILS_OPTIONS = "2,048 hosts with 8 rails", ("--hosts", 2048, "--rails", 8)
 
 Topology = Callable[[Fabric], Path]
 
@@ -55,15 +56,15 @@ def sweep_on_ibsim(fabric: Fabric) -> float:
     return sweep_ms(fabric, "ibsim-run", SIM_HOST=adapter, **socket)
 
 
-def ready_ms(fabric: Fabric, file: Path) -> float:
+def ready_ms(fabric: Fabric, *topology: Word) -> float:
     start = time.perf_counter()
-    fabric.up(file)
+    fabric.up(*topology)
     return (time.perf_counter() - start) * 1e3
 
 
-def ready_megabytes(fabric: Fabric, file: Path) -> float:
+def ready_megabytes(fabric: Fabric, *topology: Word) -> float:
     """The peak of `softband up`, which reads and routes, and then what stays."""
-    command = fabric.execute("time", "-f", "%M", "softband", "up", file)
+    command = fabric.execute("time", "-f", "%M", "softband", "up", *topology)
     return (1024 * int(command.stderr) + fabric.memory_used([fabric.supervisor_pid()])) / 1e6
 
 
@@ -98,4 +99,14 @@ ROWS = [
     ),
     *cost_rows("ready", ready_ms, "ms", 200),
     *cost_rows("memory", ready_megabytes, "MB", 50),
+    Row(
+        Probe(f"subnet ready, {RAILS}", lambda fabric: ready_ms(fabric, *RAILS_OPTIONS)),
+        "ms",
+        target=at_most(1000),
+    ),
+    Row(
+        Probe(f"subnet memory, {RAILS}", lambda fabric: ready_megabytes(fabric, *RAILS_OPTIONS)),
+        "MB",
+        target=at_most(300),
+    ),
 ]

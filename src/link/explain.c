@@ -42,6 +42,8 @@ CAUSE(UNKNOWN_LID, "sent packets to LID {lid}, but no port has that LID",
       "Check the dlid in the address against `softband status`.");
 CAUSE(NOT_ROUTED, "sent packets to {address} ({target}), but {node} has no route there",
       "Look for a missing cable, or a port in `softband fault list`.");
+CAUSE(OTHER_SUBNET, "sent packets to {address}, which {target} has in another subnet",
+      "Use two ports of the same rail: see `softband status`.");
 CAUSE(UNANSWERED, "sent packets that arrived, but got no answer",
       "Check that the peer is running, and its QP's number and state.");
 CAUSE(LOOPED, "sent packets to LID {lid}, but they go round in a loop through {node}",
@@ -106,26 +108,40 @@ static struct failure port_down(const struct fabric *fabric, uint32_t down, cons
 	               node);
 }
 
-static uint32_t port_with_lid(const struct fabric *fabric, uint16_t lid)
+/* In the subnet of `near`, or in any if that is NO_INDEX. */
+static uint32_t port_with_lid(const struct fabric *fabric, uint32_t near, uint16_t lid)
 {
 	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		if (port_has_lid(&fabric->ports[port], lid))
+		if (port_has_lid(&fabric->ports[port], lid) &&
+		    (near == NO_INDEX || ports_share_subnet(fabric, near, port)))
 			return port;
 	return NO_INDEX;
+}
+
+static struct failure unknown_address(const struct fabric *fabric, const struct drop *drop)
+{
+	const uint32_t target = port_with_lid(fabric, NO_INDEX, drop->dlid);
+
+	if (target == NO_INDEX)
+		return fabric_is_ethernet(fabric) ? failure(UNKNOWN_GID, gid_text(&drop->dgid).text)
+		                                  : failure(UNKNOWN_LID, drop->dlid);
+	if (fabric->ports[target].state != PORT_ACTIVE)
+		return port_down(fabric, target, drop);
+	return failure(OTHER_SUBNET, name_address(fabric, drop->dlid, &drop->dgid),
+	               name_port_node(fabric, target));
 }
 
 /* The subnet manager takes a port that went down out of the tables, which hides the real cause. */
 static struct failure no_route(const struct fabric *fabric, const struct drop *drop)
 {
-	const uint32_t target = port_with_lid(fabric, drop->dlid);
+	const uint32_t target = port_with_lid(fabric, drop->port, drop->dlid);
 
 	if (fabric->ports[drop->port].state == PORT_INIT)
 		return port_down(fabric, drop->port, drop);
 	if (lid_is_multicast(drop->dlid))
 		return failure(NOT_MULTICAST, drop->dlid);
 	if (target == NO_INDEX)
-		return fabric_is_ethernet(fabric) ? failure(UNKNOWN_GID, gid_text(&drop->dgid).text)
-		                                  : failure(UNKNOWN_LID, drop->dlid);
+		return unknown_address(fabric, drop);
 	if (fabric->ports[target].state != PORT_ACTIVE)
 		return port_down(fabric, target, drop);
 	return failure(NOT_ROUTED, name_address(fabric, drop->dlid, &drop->dgid),
@@ -175,9 +191,13 @@ struct failure drop_cause(const struct fabric *fabric, const struct drop *drop)
 	}
 }
 
-static struct failure name_end(const struct fabric *fabric, uint16_t lid, const struct gid *gid)
+static struct failure name_end(const struct fabric *fabric, uint32_t near, uint16_t lid, const struct gid *gid)
 {
-	const uint32_t port = port_with_lid(fabric, lid);
+	uint32_t port = port_with_lid(fabric, near, lid);
+
+	/* A cable that has gone may have taken it out of the subnet. */
+	if (port == NO_INDEX)
+		port = port_with_lid(fabric, NO_INDEX, lid);
 
 	if (port == NO_INDEX ||
 	    (fabric_is_ethernet(fabric) && port_by_gid(fabric, gid) == NO_INDEX))
@@ -185,12 +205,12 @@ static struct failure name_end(const struct fabric *fabric, uint16_t lid, const 
 	return name_port_node(fabric, port);
 }
 
-struct failure name_target(const struct fabric *fabric, const struct packet_address *address)
+struct failure name_target(const struct fabric *fabric, uint32_t port, const struct packet_address *address)
 {
-	return name_end(fabric, address->dlid, &address->dgid);
+	return name_end(fabric, port, address->dlid, &address->dgid);
 }
 
-struct failure name_sender(const struct fabric *fabric, const struct packet_address *address)
+struct failure name_sender(const struct fabric *fabric, uint32_t port, const struct packet_address *address)
 {
-	return name_end(fabric, address->slid, &address->sgid);
+	return name_end(fabric, port, address->slid, &address->sgid);
 }

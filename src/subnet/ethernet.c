@@ -12,6 +12,8 @@ void ethernet_adopt(const struct fabric *fabric)
 		struct port *port = &fabric->ports[index];
 		const struct in_addr ipv4 = port_ipv4(port);
 
+		/* Here a LID stands for an address, so it must not repeat in another subnet. */
+		port->lid = 0;
 		port->lmc = 0;
 		if (port->address)
 			port->ip = gid_from_ipv4(&ipv4);

@@ -24,11 +24,11 @@ static handle_t recipient(const struct hca *hca, const struct qp_record *qp, uin
 	                      : record_owner(&qp->record);
 }
 
-static COLD void no_such_qp(struct delivery *delivery, const struct packet *packet)
+static COLD void no_such_qp(struct delivery *delivery, uint32_t port, const struct packet *packet)
 {
 	if (!delivery->sender)
 		return;
-	const struct failure host = name_target(delivery->hca->fabric, &packet->address);
+	const struct failure host = name_target(delivery->hca->fabric, port, &packet->address);
 
 	delivery->explained = delivery->dropped = true;
 	if (opcode_traits[packet->opcode] & OP_RESPONSE)
@@ -58,7 +58,7 @@ static void delivery_of_response(struct delivery *delivery, uint32_t port,
 	const struct qp_record *qp = qp_lookup(delivery->hca, node, packet->dest_qp);
 
 	if (!qp)
-		no_such_qp(delivery, packet);
+		no_such_qp(delivery, port, packet);
 	else if (is_real(packet))
 		delivery_post(delivery->hca, record_owner(&qp->record), port, packet);
 }
@@ -94,7 +94,7 @@ static void delivery_of_request(struct delivery *delivery, uint32_t port,
 			if (packet_is_multicast(packet))
 				multicast_arrive(delivery, port, packet);
 			else
-				no_such_qp(delivery, packet);
+				no_such_qp(delivery, port, packet);
 			return;
 		}
 		if (sender)

@@ -93,7 +93,7 @@ struct failure access_fault(const struct fabric *fabric, struct domain domain,
 static struct failure cause_of_silence(const struct qp *qp, bool timed_out)
 {
 	const struct qp_record *record = qp->shared;
-	const struct failure peer = name_target(qp->hca->fabric, &record->address);
+	const struct failure peer = name_target(qp->hca->fabric, record->port, &record->address);
 
 	if (record->requester.route.external && qp->hca->link.type)
 		return failure(*qp->hca->link.type->no_answer, peer, record->dest_qp, record->mtu);
@@ -133,5 +133,5 @@ void report_refusal(const struct fabric *fabric, const struct qp_record *qp,
 	const uint32_t sender = qp->type == IBV_QPT_UD ? packet->source_qp : qp->dest_qp;
 
 	journal_add(fabric, fabric->nodes[qp->node].host, REQUEST_FAILED, outcome,
-	            failure(QP_NAME, name_sender(fabric, &packet->address), sender), cause);
+	            failure(QP_NAME, name_sender(fabric, qp->port, &packet->address), sender), cause);
 }

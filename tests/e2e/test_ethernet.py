@@ -37,14 +37,14 @@ class Ethernet(FabricTest):
         two_ports += 'Hca 1 "n1"\n[1] "sw"[1]\n\nHca 2 "n2"\n[1] "sw"[2]\n[2] "sw"[3]\n'
         self.fabric.softband("down")
         self.fabric.up("--link", "ethernet", self.fabric.write("two.net", two_ports))
-        self.fabric.set("n2", "cm.gid=::ffff:127.11.0.3")
+        self.fabric.set("n2", "cm.gid=::ffff:127.11.128.2")
         capture = self.fabric.capture_start()
         for _ in range(2):
             for end in self.rping():
                 end.finish()
         self.fabric.capture_stop()
         requests = self.fabric.tshark(capture, "ip.dst", where="infiniband.cm.req")
-        self.assertEqual(requests, [("127.11.0.2",), ("127.11.0.3",), ("127.11.0.3",)])
+        self.assertEqual(requests, [("127.11.0.2",), ("127.11.128.2",), ("127.11.128.2",)])
 
     def test_the_port_is_laid_out_as_on_common_adapters(self) -> None:
         require("ibv_devinfo")

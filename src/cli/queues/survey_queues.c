@@ -64,7 +64,7 @@ static struct json_object *describe_peer(const struct fabric *fabric, const stru
 		return NULL;
 	struct json_object *peer = json_object_new_object();
 
-	put_words(peer, "adapter", name_target(fabric, &qp->address));
+	put_words(peer, "adapter", name_target(fabric, qp->port, &qp->address));
 	json_put_number(peer, "qpn", qp->dest_qp);
 	return peer;
 }

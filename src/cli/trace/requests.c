@@ -317,9 +317,9 @@ static void poll_send(struct timeline *timeline, struct queue *queue,
 	end_polled(timeline, queue, queue, find_request(&queue->sends, index), event);
 }
 
-static void find_sender(struct timeline *timeline, struct arrival *arrival)
+static void find_sender(struct timeline *timeline, uint32_t receiver, struct arrival *arrival)
 {
-	const struct queue_key key = { .node = timeline_node_at(timeline, arrival->at.slid),
+	const struct queue_key key = { .node = timeline_node_at(timeline, receiver, arrival->at.slid),
 		                       .number = arrival->at.source_qp };
 	struct queue **found = tfind(&key, &timeline->senders, compare_senders);
 	struct queue *sender = found ? *found : NULL;
@@ -394,7 +394,7 @@ static void fill_receive(struct timeline *timeline, struct program *program, str
 	arrival->receive.wr_id = event->arrival.wr_id;
 	arrival->receive.completed = event->arrival.ends ? event->time : 0;
 	arrival->receive.status = event->arrival.status;
-	find_sender(timeline, arrival);
+	find_sender(timeline, event->node, arrival);
 	if (queue->arrival_count > ARRIVALS_MAX)
 		remove_arrival(timeline, queue,
 		               container_of(queue->arrivals.next, struct arrival, link),
@@ -497,7 +497,7 @@ static void mark_state(struct timeline *timeline, const struct queue *queue,
 	if (event->modified.dest_qp)
 		trace_file_add(&timeline->file, 'X', queue->track, event->time,
 		               MARK_FORMAT ",\"args\":{\"peer\":\"%s\",\"peer_qp\":\"0x%x\"}",
-		               state, timeline_name_lid(timeline, event->modified.dlid).text,
+		               state, timeline_name_lid(timeline, event->node, event->modified.dlid).text,
 		               event->modified.dest_qp);
 	else
 		trace_file_add(&timeline->file, 'X', queue->track, event->time, MARK_FORMAT, state);

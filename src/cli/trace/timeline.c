@@ -8,6 +8,7 @@
 #include "link/route.h"
 #include "transport/tracing.h"
 #include "wire/cm_message.h"
+#include "subnet/subnets.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -29,23 +30,31 @@ struct track timeline_track(struct timeline *timeline, uint32_t pid, const char 
 	return track;
 }
 
-uint32_t timeline_node_at(struct timeline *timeline, uint32_t lid)
+static bool node_is_in_subnet_of(const struct fabric *fabric, uint32_t node, uint32_t port)
+{
+	for (uint8_t number = 1; number <= fabric->nodes[node].port_count; number++)
+		if (ports_share_subnet(fabric, adapter_port(fabric, node, number), port))
+			return true;
+	return false;
+}
+
+uint32_t timeline_node_at(struct timeline *timeline, uint32_t near, uint32_t lid)
 {
 	const struct fabric *fabric = timeline->fabric;
 
 	for (uint32_t tried = 0; tried < fabric->root->port_count; tried++) {
 		const struct port *port = &fabric->ports[timeline->last_port];
 
-		if (port_has_lid(port, (uint16_t)lid))
+		if (port_has_lid(port, (uint16_t)lid) && node_is_in_subnet_of(fabric, near, timeline->last_port))
 			return port->node;
 		timeline->last_port = (timeline->last_port + 1) % fabric->root->port_count;
 	}
 	return NO_INDEX;
 }
 
-struct escaped timeline_name_lid(struct timeline *timeline, uint32_t lid)
+struct escaped timeline_name_lid(struct timeline *timeline, uint32_t near, uint32_t lid)
 {
-	return timeline_node_at(timeline, lid) == NO_INDEX
+	return timeline_node_at(timeline, near, lid) == NO_INDEX
 	               ? escape("LID %u", lid)
 	               : escape("%s", port_owner(timeline->fabric, timeline->last_port));
 }
@@ -144,7 +153,7 @@ static void add_to_program(struct timeline *timeline, struct program *program,
 		        "\"name\":\"%s sent\",\"args\":{\"to\":\"%s\",\"local_id\":\"0x%x\","
 		        "\"remote_id\":\"0x%x\",\"reason\":%d}",
 		        cm_kind_name(event->cm.what),
-		        timeline_name_lid(timeline, event->cm.dlid).text, event->cm.id,
+		        timeline_name_lid(timeline, event->node, event->cm.dlid).text, event->cm.id,
 		        event->cm.remote_id, event->cm.status);
 		break;
 	default:

@@ -32,9 +32,9 @@ void timeline_add(struct timeline *timeline, const struct trace_event *event);
 void timeline_note_drops(struct timeline *timeline, uint64_t dropped);
 void timeline_close(struct timeline *timeline);
 struct track timeline_track(struct timeline *timeline, uint32_t pid, const char *name);
-/* The node of the port that has the LID, or NO_INDEX. */
-uint32_t timeline_node_at(struct timeline *timeline, uint32_t lid);
-struct escaped timeline_name_lid(struct timeline *timeline, uint32_t lid);
+/* The node of the port that has the LID in a subnet of the adapter `near`, or NO_INDEX. */
+uint32_t timeline_node_at(struct timeline *timeline, uint32_t near, uint32_t lid);
+struct escaped timeline_name_lid(struct timeline *timeline, uint32_t near, uint32_t lid);
 
 /* requests.c */
 void requests_add(struct timeline *timeline, struct program *program,

@@ -59,6 +59,7 @@ int draft_join(const struct draft *draft, uint32_t line, struct plug here, struc
 int draft_join_by_ids(const struct draft *draft, const struct draft_cable *cables, uint32_t count);
 /* Tools ask only Mellanox's devices about FDR10, so a node that has it and no ID becomes one. */
 void draft_imply_devices(const struct draft *draft);
+int draft_check_lids(const struct draft *draft);
 /* Checks the GUIDs and LIDs that the file gives, and makes up the GUIDs that it does not. */
 int draft_identify(const struct draft *draft);
 

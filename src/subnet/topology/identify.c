@@ -1,4 +1,4 @@
-/* GUIDs and LIDs: those in the file must be unique, and missing GUIDs are made up. */
+/* GUIDs: those in the file must be unique, and missing GUIDs are made up. */
 #include "subnet/topology/draft.h"
 
 #include <inttypes.h>
@@ -123,53 +123,9 @@ static int with_claims(const struct draft *draft,
 	return result;
 }
 
-static int claim_lids(const struct draft *draft, const struct topology_port *port, uint32_t *lines)
-{
-	const unsigned count = 1U << port->lmc;
-
-	if (port->lid % count)
-		return draft_fail(draft, port->line,
-		                  "with LMC %u a LID is a multiple of %u, and %u is not", port->lmc,
-		                  count, port->lid);
-	for (unsigned lid = port->lid; port->lid && lid < port->lid + count; lid++) {
-		if (lines[lid])
-			return draft_fail(draft, port->line, "LID %u is already used on line %u",
-			                  lid, lines[lid]);
-		lines[lid] = port->line;
-	}
-	return 0;
-}
-
-static int check_lids(const struct draft *draft, uint32_t *lines)
-{
-	uint32_t needed = 0;
-
-	for (uint32_t i = 0; i < draft->topology->node_count; i++) {
-		const struct topology_node *node = &draft->topology->nodes[i];
-
-		for (unsigned number = 0; number <= node->port_count; number++) {
-			const struct topology_port *port = &node->ports[number];
-
-			if (!topology_port_needs_lid(node, number))
-				continue;
-			needed += 1U << port->lmc;
-			if (needed > UNICAST_LID_MAX)
-				return draft_fail(draft, port->line,
-				                  "too many ports for the %d LIDs of a subnet",
-				                  UNICAST_LID_MAX);
-			if (claim_lids(draft, port, lines) < 0)
-				return -EINVAL;
-		}
-	}
-	return 0;
-}
-
 int draft_identify(const struct draft *draft)
 {
-	uint32_t *lines = calloc(UNICAST_LID_MAX + 1, sizeof(*lines));
-	int result = lines ? check_lids(draft, lines) : -ENOMEM;
+	const int result = draft_check_lids(draft) ?: with_claims(draft, identify_nodes);
 
-	free(lines);
-	result = result ?: with_claims(draft, identify_nodes);
 	return result < 0 ? result : with_claims(draft, identify_ports);
 }

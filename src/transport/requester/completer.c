@@ -185,7 +185,7 @@ static COLD void wait_for_receiver(struct qp *qp, unsigned timer)
 	if (requester->rnr_until)
 		return;
 	if (!requester->rnr_retries_left) {
-		const struct failure peer = name_target(fabric, &record->address);
+		const struct failure peer = name_target(fabric, record->port, &record->address);
 
 		qp->why = record->attr.rnr_retry ? failure(RNR_RETRIES_USED, peer, record->dest_qp,
 		                                           record->attr.rnr_retry, rnr_time(timer))
@@ -201,7 +201,7 @@ static COLD void wait_for_receiver(struct qp *qp, unsigned timer)
 	} else if (now > requester->eager_until + LONG_RNR_WAIT && !qp->told_of_rnr_wait) {
 		qp->told_of_rnr_wait = true;
 		journal_add(fabric, fabric->nodes[record->node].host, LONG_WAIT_FOR_RECEIVE,
-		            name_qp(fabric, record), name_target(fabric, &record->address),
+		            name_qp(fabric, record), name_target(fabric, record->port, &record->address),
 		            record->dest_qp, record->attr.rnr_retry);
 	}
 	requester->rnr_psn = requester->acked_psn;
@@ -232,7 +232,7 @@ static COLD void reject_response(struct qp *qp, const struct packet *packet)
 {
 	const struct qp_record *record = qp->shared;
 
-	qp->why = failure(BAD_RESPONSE, record->mtu, name_target(qp->hca->fabric, &record->address),
+	qp->why = failure(BAD_RESPONSE, record->mtu, name_target(qp->hca->fabric, record->port, &record->address),
 	                  record->dest_qp, packet_largest(packet));
 	qp->shared->requester.failure = IBV_WC_BAD_RESP_ERR;
 }

@@ -154,7 +154,7 @@ static void give_up_on_peer(struct qp *qp)
 	    record->state == IBV_QPS_ERR)
 		return;
 	journal_add(fabric, qp->hca->process->host, PEER_KILLED_IS_ERROR, name_qp(fabric, record),
-	            name_target(fabric, &record->address), record->dest_qp);
+	            name_target(fabric, record->port, &record->address), record->dest_qp);
 	qp_fail(qp);
 	record->requester.orphaned = true;
 	qp_notify(qp, IBV_EVENT_QP_FATAL);
