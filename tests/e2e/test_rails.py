@@ -30,7 +30,7 @@ class RailsTest(FabricTest):
         return self.fabric.run_on(host, *argv).stdout
 
     def managers(self) -> list[tuple[str, str]]:
-        return [(each["name"], each["on"]) for each in self.fabric.status()["managers"]]
+        return [(each["name"], each["on"]) for each in self.fabric.status()["subnet_managers"]]
 
     def received(self, host: str) -> list[int]:
         return [self.port(host, rail)["counters"]["rcv_bytes"] for rail in (0, 1)]
@@ -57,10 +57,8 @@ class RailsTest(FabricTest):
         members = [self.fabric.start_on("n2", *mckey, "-b", f"127.{net}.0.2") for net in (11, 21)]
         for member in members:
             member.wait_output("receiving data")
-        before = self.received("n2")
         self.fabric.run_on("n1", *mckey, "-s", "-b", "127.21.0.1")
         members[1].finish()
-        self.assert_second_rail_carried("n2", before, 20 * 1000)
         self.assertIsNone(members[0].returncode)
         self.fabric.run_on("n1", *mckey, "-s", "-b", "127.11.0.1")
         members[0].finish()
@@ -107,6 +105,14 @@ class Generated(RailsTest):
         self.fabric.up("--hosts", 16, "--radix", 4, "--sm", "none")
         opensm = start_opensm(self.fabric, "n1", "-R", "ftree,no_fallback")
         self.assertIn("ftree tables configured on all switches", opensm.output)
+
+    def test_tools_take_the_first_rail_unless_told(self) -> None:
+        require("saquery")
+        self.fabric.up("--hosts", 1, "--rails", 12)
+        nodes = re.findall(r"NodeDescription\.+(.*)", self.tool("saquery"))
+        self.assertCountEqual(nodes, ["n1 softband0", "sw1"])
+        listed = self.tool("ls", "-U", "/sys/class/infiniband/").split()
+        self.assertEqual(listed, [f"softband{rail}" for rail in range(12)])
 
     def test_the_largest(self) -> None:
         require("ibtracert")

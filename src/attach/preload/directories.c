@@ -18,11 +18,18 @@ struct shared_directory {
 	ino_t inode;
 };
 
-/* An open stream on one of those. */
+/*
+ * Listed by name, whatever file system holds the tree: without -C, OpenSM and the diagnostics take
+ * the first active device that readdir gives.
+ */
+static const char DEVICES[] = "/sys/class/infiniband";
+
+/* An open stream on one of those directories. */
 struct listing {
 	struct list link;
 	DIR *theirs, *ours;
 	const char *path;
+	struct dirent last; /* of DEVICES */
 };
 
 static struct shared_directory shared_directories[] = {
@@ -96,7 +103,10 @@ EXPORT DIR *opendir(const char *path)
 		/* libibverbs looks there before it chooses each device's provider. */
 		if (strcmp(strrchr(path, '/'), "/infiniband_verbs") == 0)
 			provider_register(__builtin_return_address(0));
-		return real()->opendir(REDIRECT(path));
+		const char *rest = path_after(path, DEVICES);
+
+		return track(real()->opendir(REDIRECT(path)),
+		             rest && !rest[strspn(rest, "/")] ? DEVICES : NULL);
 	}
 	DIR *stream = real()->opendir(path);
 
@@ -133,19 +143,35 @@ __attribute__((noinline)) static struct dirent *next_added(struct listing *listi
 	return entry;
 }
 
+__attribute__((noinline)) static struct dirent *next_by_name(struct listing *listing)
+{
+	struct dirent next = { 0 };
+
+	real()->rewinddir(listing->theirs);
+	for (const struct dirent *entry; (entry = real()->readdir(listing->theirs));)
+		if (strverscmp(entry->d_name, listing->last.d_name) > 0 &&
+		    (!*next.d_name || strverscmp(entry->d_name, next.d_name) < 0))
+			memcpy(&next, entry, MIN(entry->d_reclen, sizeof(next)));
+	return *next.d_name ? memcpy(&listing->last, &next, sizeof(next)) : NULL;
+}
+
 EXPORT struct dirent *readdir(DIR *stream)
 {
-	struct dirent *entry = real()->readdir(stream);
-	struct listing *listing = entry ? NULL : listing_of(stream);
+	struct listing *listing = listing_of(stream);
 
-	return listing ? next_added(listing) : entry;
+	if (!listing)
+		return real()->readdir(stream);
+	return listing->path == DEVICES ? next_by_name(listing)
+	                                : real()->readdir(stream) ?: next_added(listing);
 }
 EXPORT_ALIAS(readdir64, readdir);
 
 EXPORT void rewinddir(DIR *stream)
 {
-	const struct listing *listing = listing_of(stream);
+	struct listing *listing = listing_of(stream);
 
+	if (listing)
+		listing->last.d_name[0] = '\0';
 	if (listing && listing->ours)
 		real()->rewinddir(listing->ours);
 	real()->rewinddir(stream);
