@@ -178,11 +178,15 @@ bool scanner_copy(struct scanner text, char *to, size_t room)
 
 	for (text.end = text.at; !scan_end(&rest);)
 		text.end = ++rest.at;
-	const size_t length = MIN(remaining(&text), room - 1);
+	size_t length = 0;
 
-	/* These end up on terminals. */
-	for (size_t i = 0; i < length; i++)
-		to[i] = iscntrl((uint8_t)text.at[i]) ? ' ' : text.at[i];
+	for (; text.at < text.end && length < room - 1; length++) {
+		const size_t blank = blank_length(&text);
+
+		/* These end up on terminals. */
+		to[length] = blank || iscntrl((uint8_t)*text.at) ? ' ' : *text.at;
+		text.at += MAX(blank, 1);
+	}
 	to[length] = '\0';
-	return length == remaining(&text);
+	return text.at == text.end;
 }

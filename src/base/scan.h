@@ -34,5 +34,5 @@ bool scan_token(struct scanner *line, struct scanner *token);
 
 /* In any letter case. */
 bool scanner_has(struct scanner line, const char *text);
-/* Copies what is unread, without blanks at its ends. False if it had to be cut short. */
+/* Copies what is unread, with no blanks at its ends and plain spaces within. False if cut short. */
 bool scanner_copy(struct scanner text, char *to, size_t room);

@@ -139,6 +139,7 @@ static void expect_however_saved(const char *text, const char *gives)
 	expect_with(text, gives, "", '\n', "\r", "");
 	expect_with(text, gives, "\t", '\n', " \n\n\xc2\xa0 ", "");
 	expect_with(text, gives, "", ' ', "\t", "");
+	expect_with(text, gives, "", ' ', "\xc2\xa0", "");
 	expect_with(text, gives, "", '\n', "\x1b[m\x1b[K\n\x1b[1;32m", "");
 	expect_with(text, gives, "Last login: today\n[root@head ~]# cat saved\n", 0, "",
 	            "[root@head ~]# ");
@@ -203,6 +204,10 @@ static void what_real_files_hold(UNUSED void **state)
 		  "H2 a/mlx5_0 10: 1>0.2" },
 		{ "CA 2 1 0x11 4x FDR - CA 3 2 0x16 ( 'MT25408' - 'MT25408' )\n", "11: 1>1.2" },
 		/* Old versions list only switches. */
+		{ "Switch 0xa0 s:\n 8 1[] ==( 4X 10.0 Gbps Active/ LinkUp)==> 5 2[] \"a HCA-1\" ( "
+		  ")\n"
+		  " 8 2[] ==( 4X 10.0 Gbps Active/ LinkUp)==> 6 1[] \"a HCA-1\" ( )\n",
+		  "H2 a/hca_1: 1>0.2 4xQDR lid 6 2>0.1 4xQDR lid 5; " },
 		{ "Switch 0xa0 s:\n 8 10[  ] ==( 4X 10.0 Gbps (FDR10) Active/ LinkUp)==> 15 1[  ] "
 		  "\"MT25408 ConnectX\" ( )\n"
 		  " 8 11[  ] ==( 4X 5.0 Gbps Active/ LinkUp)==>    \"Port not available\"\n",
@@ -275,6 +280,7 @@ static void a_fault_is_reported_with_its_line(UNUSED void **state)
 		{ "SwitchName=s Nodes=a Nodes=b\n", "f:1: Nodes is given twice" },
 		{ "SwitchName=top Switches=leaf[1-2]\nSwitchName=leaf1 Nodes=a\n",
 		  "f:1: switch leaf2 is never defined" },
+		{ "SwitchName=\"s Nodes=a\n", "f:1: expected one name" },
 		{ "SwitchName=s Switches=s\n", "f:1: switch s lists itself" },
 		{ "#\nSwitchName=s \\\nNodes=n[1-\n", "f:2: expected a number or a range" },
 		{ "SwitchName=s Nodes=n[1-4\n", "f:1: expected a comma or a closing bracket" },

@@ -114,7 +114,7 @@ static void read_state(struct scanner text, struct listed_link *link)
 /* "(Could be 4X Could be 25.78125 Gbps)", after a link that runs below its best. */
 static void read_ratings(struct scanner text, struct listed_link *link)
 {
-	for (struct scanner before; scan_past(&text, "Could be", &before);) {
+	for (struct scanner before; scan_past(&text, "Could", &before) && scan_word(&text, "be");) {
 		const uint8_t width = scan_width(&text);
 
 		if (width)
@@ -216,30 +216,71 @@ static int find_far_owner(const struct listing *listing, const struct listed_lin
 	if (!found && far->lid)
 		found = bsearch(far, sorted, listing->count, sizeof(struct listed_link *),
 		                compare_node_with_link);
-	if (found) {
-		far->owner = (*found)->near.owner;
-		return 0;
-	}
+	far->owner = found ? (*found)->near.owner : 0;
+	return 0;
+}
+
+/* For a node that has no line of its own, as adapters with --switches-only. */
+static void invent_far_owner(struct listed_link *link)
+{
+	struct listed_port *far = &link->far;
+
 	far->owner = text_hash(far->lid ?: UINT16_MAX + (uint64_t)far->line, far->description);
 	/* Adapters that are cabled back to back are both listed. */
 	far->type = link->near.type == NODE_SWITCH ? 0 : NODE_SWITCH;
-	return 0;
+}
+
+static int compare_descriptions(const void *left, const void *right)
+{
+	const struct listed_port *a = *(struct listed_port *const *)left;
+	const struct listed_port *b = *(struct listed_port *const *)right;
+
+	return strcmp(a->description, b->description) ?: ORDER(a->number, b->number);
+}
+
+static bool is_described_as(struct listed_port *const *ports, uint32_t count, uint32_t index,
+                            const struct listed_port *port)
+{
+	return index < count && strcmp(ports[index]->description, port->description) == 0;
+}
+
+/* Ports 1 and 2 with different LIDs, and a description that no others have, are one adapter's. */
+static void pair_ports(struct listed_port **ports, uint32_t count)
+{
+	qsort(ports, count, sizeof(struct listed_port *), compare_descriptions);
+	for (uint32_t i = 0; i < count; i++)
+		if (is_described_as(ports, count, i + 1, ports[i]) &&
+		    !is_described_as(ports, count, i + 2, ports[i]) &&
+		    !(i && is_described_as(ports, count, i - 1, ports[i])) &&
+		    ports[i]->number == 1 && ports[i + 1]->number == 2 &&
+		    ports[i]->lid != ports[i + 1]->lid)
+			ports[i + 1]->owner = ports[i]->owner;
 }
 
 static int find_far_owners(const struct listing *listing)
 {
 	const struct listed_link **sorted = calloc(listing->count, sizeof(struct listed_link *));
-	int result = 0;
+	struct listed_port **unlisted = calloc(listing->count, sizeof(struct listed_port *));
+	uint32_t unlisted_count = 0;
+	int result = sorted && unlisted ? 0 : -ENOMEM;
 
-	if (!sorted)
-		return -ENOMEM;
-	for (uint32_t i = 0; i < listing->count; i++)
-		sorted[i] = &listing->links[i];
-	qsort(sorted, listing->count, sizeof(struct listed_link *), compare_links);
 	for (uint32_t i = 0; result == 0 && i < listing->count; i++)
-		if (listing->links[i].far.number)
-			result = find_far_owner(listing, sorted, &listing->links[i]);
+		sorted[i] = &listing->links[i];
+	if (result == 0)
+		qsort(sorted, listing->count, sizeof(struct listed_link *), compare_links);
+	for (uint32_t i = 0; result == 0 && i < listing->count; i++) {
+		struct listed_link *link = &listing->links[i];
+
+		result = link->far.number ? find_far_owner(listing, sorted, link) : 0;
+		if (link->far.number && !link->far.owner) {
+			invent_far_owner(link);
+			unlisted[unlisted_count++] = &link->far;
+		}
+	}
+	if (result == 0)
+		pair_ports(unlisted, unlisted_count);
 	free(sorted);
+	free(unlisted);
 	return result;
 }
 

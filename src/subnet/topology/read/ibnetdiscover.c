@@ -183,9 +183,13 @@ static void read_link_rate(const struct reader *reader, struct scanner token,
 
 	if (!width && !(scan_char(&token, '?') && scan_char(&token, '?')))
 		return;
-	port->width = width;
-	port->speed = (uint16_t)scan_speed(&token);
-	if (!port->width || !port->speed)
+	/* A net file's remark may have a width alone. */
+	const bool names_speed = !scan_end(&token);
+	const enum link_speed speed = scan_speed(&token);
+
+	port->width = width ?: port->width;
+	port->speed = speed ? (uint16_t)speed : port->speed;
+	if (names_speed && !(width && speed))
 		reader_assume_rate(reader, port->width, port->speed);
 }
 

@@ -116,13 +116,15 @@ int listing_find_owners(const struct listing *listing)
 	return 0;
 }
 
-/* Only a switch has one GUID on several ports. Managed ones describe themselves as "MF0;...". */
+/* Only a switch has one GUID and LID on several ports. Managed ones describe themselves as
+ * "MF0;...". */
 static enum node_type guess_type(struct mentions mentions)
 {
 	const struct listed_port *first = *mentions.at;
 
 	for_each_mention(port, mentions) if (port->number != first->number &&
-	                                     port->guid == first->guid) return NODE_SWITCH;
+	                                     port->guid == first->guid &&
+	                                     port->lid == first->lid) return NODE_SWITCH;
 	if (fnmatch("MF0;*/RT", first->description, 0) == 0)
 		return NODE_ROUTER;
 	if (first->number > ADAPTER_PORTS_USUAL || fnmatch("MF0;*", first->description, 0) == 0)

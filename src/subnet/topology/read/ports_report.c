@@ -74,7 +74,8 @@ static int read_link(struct listing *listing, struct scanner line)
 		/* Some versions leave out the quotes. */
 		word = line;
 		if (scan_end(&line) || (*line.at == '\'' && !scan_enclosed(&line, '\'', &word)))
-			return reader_expected(reader, line, "a hyphen and the other end, or a 'description'");
+			return reader_expected(reader, line,
+			                       "a hyphen and the other end, or a 'description'");
 		scanner_copy(word, link.near.description, sizeof(link.near.description));
 		return listing_add(listing, &link);
 	}

@@ -183,7 +183,7 @@ static int read_definition(struct slurm *slurm, struct scanner title, struct sca
 	char name[NAME_SIZE + 1];
 	uint64_t level = 0;
 
-	if (!scanner_copy(title, name, sizeof(name)) || !*name || strpbrk(name, " ,[]"))
+	if (!scanner_copy(title, name, sizeof(name)) || !*name || strpbrk(name, " ,[]\""))
 		return reader_expected(&slurm->at, title, "one name of up to 64 characters");
 	int result = add_switch(slurm, name, speed_of(values[KEY_LINK_SPEED]));
 

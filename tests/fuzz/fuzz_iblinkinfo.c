@@ -1,0 +1,5 @@
+/* The output of iblinkinfo, with headings or with --line. */
+#include "fuzz.h"
+#include "support/topology_file.h"
+
+const struct fuzz_target fuzz_target = TOPOLOGY_FILE_TARGET;

@@ -1,0 +1,5 @@
+/* The .lst files of OpenSM and ibdiagnet. */
+#include "fuzz.h"
+#include "support/topology_file.h"
+
+const struct fuzz_target fuzz_target = TOPOLOGY_FILE_TARGET;
