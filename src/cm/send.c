@@ -18,13 +18,16 @@ struct cm_data message_data(const struct cm_message *message)
 	return (struct cm_data){ message->private_data, cm_private_size(message->kind) };
 }
 
-static COLD void show_to_trace(const struct cm *cm, const struct conn_mailbox *mailbox, const uint8_t mad[MAD_SIZE])
+static COLD void show_to_trace(const struct cm *cm, const struct conn_mailbox *mailbox,
+                               const uint8_t mad[MAD_SIZE])
 {
 	struct cm_message message;
 
 	if (cm_decode(mad, MAD_SIZE, &message) == 0)
-		trace_note(cm->process, .kind = TRACE_CM_MESSAGE, .node = cm->fabric->ports[mailbox->port].node,
-		           .cm = { message.kind, message.local_id, message.remote_id, mailbox->address.dlid,
+		trace_note(cm->process, .kind = TRACE_CM_MESSAGE,
+		           .node = cm->fabric->ports[mailbox->port].node,
+		           .cm = { message.kind, message.local_id, message.remote_id,
+		                   mailbox->address.dlid,
 		                   message.kind == CM_REJ ? message.rej.reason : 0 });
 }
 

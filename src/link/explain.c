@@ -191,26 +191,28 @@ struct failure drop_cause(const struct fabric *fabric, const struct drop *drop)
 	}
 }
 
-static struct failure name_end(const struct fabric *fabric, uint32_t near, uint16_t lid, const struct gid *gid)
+static struct failure name_end(const struct fabric *fabric, uint32_t near, uint16_t lid,
+                               const struct gid *gid)
 {
 	uint32_t port = port_with_lid(fabric, near, lid);
 
 	/* A cable that has gone may have taken it out of the subnet. */
 	if (port == NO_INDEX)
 		port = port_with_lid(fabric, NO_INDEX, lid);
-
 	if (port == NO_INDEX ||
 	    (fabric_is_ethernet(fabric) && port_by_gid(fabric, gid) == NO_INDEX))
 		return name_address(fabric, lid, gid);
 	return name_port_node(fabric, port);
 }
 
-struct failure name_target(const struct fabric *fabric, uint32_t port, const struct packet_address *address)
+struct failure name_target(const struct fabric *fabric, uint32_t port,
+                           const struct packet_address *address)
 {
 	return name_end(fabric, port, address->dlid, &address->dgid);
 }
 
-struct failure name_sender(const struct fabric *fabric, uint32_t port, const struct packet_address *address)
+struct failure name_sender(const struct fabric *fabric, uint32_t port,
+                           const struct packet_address *address)
 {
 	return name_end(fabric, port, address->slid, &address->sgid);
 }

@@ -133,5 +133,6 @@ void report_refusal(const struct fabric *fabric, const struct qp_record *qp,
 	const uint32_t sender = qp->type == IBV_QPT_UD ? packet->source_qp : qp->dest_qp;
 
 	journal_add(fabric, fabric->nodes[qp->node].host, REQUEST_FAILED, outcome,
-	            failure(QP_NAME, name_sender(fabric, qp->port, &packet->address), sender), cause);
+	            failure(QP_NAME, name_sender(fabric, qp->port, &packet->address), sender),
+	            cause);
 }

@@ -42,7 +42,8 @@ static COLD void explain_pkey(const struct fabric *fabric, uint32_t port,
 	const uint16_t own = port_pkey(&fabric->ports[port], packet->pkey);
 
 	journal_add(fabric, port_host_index(fabric, port), MAD_WRONG_PKEY,
-	            name_sender(fabric, port, &packet->address), packet->pkey, port_owner(fabric, port),
+	            name_sender(fabric, port, &packet->address), packet->pkey,
+	            port_owner(fabric, port),
 	            own ? "is only a limited member too" : "is not in that partition");
 }
 

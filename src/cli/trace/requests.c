@@ -319,7 +319,8 @@ static void poll_send(struct timeline *timeline, struct queue *queue,
 
 static void find_sender(struct timeline *timeline, uint32_t receiver, struct arrival *arrival)
 {
-	const struct queue_key key = { .node = timeline_node_at(timeline, receiver, arrival->at.slid),
+	const struct queue_key key = { .node = timeline_node_at(timeline, receiver,
+		                                                arrival->at.slid),
 		                       .number = arrival->at.source_qp };
 	struct queue **found = tfind(&key, &timeline->senders, compare_senders);
 	struct queue *sender = found ? *found : NULL;
@@ -497,7 +498,8 @@ static void mark_state(struct timeline *timeline, const struct queue *queue,
 	if (event->modified.dest_qp)
 		trace_file_add(&timeline->file, 'X', queue->track, event->time,
 		               MARK_FORMAT ",\"args\":{\"peer\":\"%s\",\"peer_qp\":\"0x%x\"}",
-		               state, timeline_name_lid(timeline, event->node, event->modified.dlid).text,
+		               state,
+		               timeline_name_lid(timeline, event->node, event->modified.dlid).text,
 		               event->modified.dest_qp);
 	else
 		trace_file_add(&timeline->file, 'X', queue->track, event->time, MARK_FORMAT, state);

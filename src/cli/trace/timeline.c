@@ -6,9 +6,9 @@
 #include "cli/cm_events.h"
 #include "link/fault_names.h"
 #include "link/route.h"
+#include "subnet/subnets.h"
 #include "transport/tracing.h"
 #include "wire/cm_message.h"
-#include "subnet/subnets.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -45,7 +45,8 @@ uint32_t timeline_node_at(struct timeline *timeline, uint32_t near, uint32_t lid
 	for (uint32_t tried = 0; tried < fabric->root->port_count; tried++) {
 		const struct port *port = &fabric->ports[timeline->last_port];
 
-		if (port_has_lid(port, (uint16_t)lid) && node_is_in_subnet_of(fabric, near, timeline->last_port))
+		if (port_has_lid(port, (uint16_t)lid) &&
+		    node_is_in_subnet_of(fabric, near, timeline->last_port))
 			return port->node;
 		timeline->last_port = (timeline->last_port + 1) % fabric->root->port_count;
 	}

@@ -40,8 +40,7 @@ static uint32_t divide_up(uint32_t dividend, uint32_t divisor)
 	return (dividend + divisor - 1) / divisor;
 }
 
-/* How many switches take `each` cables from every one of `count` below, all getting a like share.
- */
+/* How many switches share evenly the `each` cables from every one of `count` below. */
 static uint32_t switches_above(uint32_t count, uint32_t each, uint32_t radix)
 {
 	uint32_t switches = MIN(2, each); /* so that one may fail */

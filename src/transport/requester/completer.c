@@ -201,8 +201,9 @@ static COLD void wait_for_receiver(struct qp *qp, unsigned timer)
 	} else if (now > requester->eager_until + LONG_RNR_WAIT && !qp->told_of_rnr_wait) {
 		qp->told_of_rnr_wait = true;
 		journal_add(fabric, fabric->nodes[record->node].host, LONG_WAIT_FOR_RECEIVE,
-		            name_qp(fabric, record), name_target(fabric, record->port, &record->address),
-		            record->dest_qp, record->attr.rnr_retry);
+		            name_qp(fabric, record),
+		            name_target(fabric, record->port, &record->address), record->dest_qp,
+		            record->attr.rnr_retry);
 	}
 	requester->rnr_psn = requester->acked_psn;
 	requester->rnr_until = now + rnr_time(timer);
@@ -232,7 +233,8 @@ static COLD void reject_response(struct qp *qp, const struct packet *packet)
 {
 	const struct qp_record *record = qp->shared;
 
-	qp->why = failure(BAD_RESPONSE, record->mtu, name_target(qp->hca->fabric, record->port, &record->address),
+	qp->why = failure(BAD_RESPONSE, record->mtu,
+	                  name_target(qp->hca->fabric, record->port, &record->address),
 	                  record->dest_qp, packet_largest(packet));
 	qp->shared->requester.failure = IBV_WC_BAD_RESP_ERR;
 }

@@ -116,8 +116,7 @@ int listing_find_owners(const struct listing *listing)
 	return 0;
 }
 
-/* Only a switch has one GUID and LID on several ports. Managed ones describe themselves as
- * "MF0;...". */
+/* Only a switch has one GUID and LID on several ports. Managed ones are called "MF0;...". */
 static enum node_type guess_type(struct mentions mentions)
 {
 	const struct listed_port *first = *mentions.at;
@@ -262,8 +261,7 @@ static int join(const struct draft *draft, const struct listed_link *link)
 	                  (struct plug){ link->far.node, link->far.number });
 }
 
-/* Both ends' rates must be known before they are compared, and only a cable's line has a true one.
- */
+/* Both ends' rates are set before they are compared. Only a cable's line has a true one. */
 static int join_all(const struct draft *draft, const struct listed_link *links,
                     const struct listed_link *end)
 {
