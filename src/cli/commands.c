@@ -164,6 +164,7 @@ static const struct command COMMANDS[] = {
 	  "               [--after N] [--count N] [--rate P] [--seed S]" OR
 	  "softband fault port-down|port-up HOST|SWITCH|PORT" OR
 	  "softband fault crash HOST" OR
+	  "softband fault counter PORT NAME=VALUE..." OR
 	  "softband fault list [--json]" OR
 	  "softband fault remove ID" OR
 	  "softband fault clear",

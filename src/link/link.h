@@ -51,6 +51,8 @@ struct route {
 	struct drop broken;
 	/* Traffic is tallied here by the one sender, and added to the ports' counters later. */
 	_Atomic uint64_t packets, bytes, settled_packets, settled_bytes;
+	/* Likewise the requests that a responder's route has answered, by enum hw_counter. */
+	_Atomic uint32_t requests[HW_REQUEST_KINDS], settled_requests[HW_REQUEST_KINDS];
 };
 
 /* Embedded in whoever takes packets at the far end. */
@@ -147,6 +149,14 @@ static inline uint32_t packet_count(const struct packet *packet)
 static inline void tally_add(_Atomic uint64_t *tally, uint64_t amount)
 {
 	atomic_store_explicit(tally, atomic_load_explicit(tally, memory_order_relaxed) + amount,
+	                      memory_order_relaxed);
+}
+
+static inline void route_tally_request(struct route *route, enum hw_counter kind)
+{
+	_Atomic uint32_t *tally = &route->requests[kind];
+
+	atomic_store_explicit(tally, atomic_load_explicit(tally, memory_order_relaxed) + 1,
 	                      memory_order_relaxed);
 }
 

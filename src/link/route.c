@@ -213,6 +213,18 @@ static uint64_t take_unsettled(const _Atomic uint64_t *tally, _Atomic uint64_t *
 	                                                                             : 0;
 }
 
+static void settle_requests(const struct fabric *fabric, struct route *route)
+{
+	for (unsigned kind = 0; kind < HW_REQUEST_KINDS; kind++) {
+		uint32_t before = route->settled_requests[kind];
+		const uint32_t now = route->requests[kind];
+
+		if (now != before &&
+		    atomic_compare_exchange_strong(&route->settled_requests[kind], &before, now))
+			fabric->ports[route->source].hw_counters[kind] += now - before;
+	}
+}
+
 void route_settle(const struct fabric *fabric, struct route *route)
 {
 	const uint64_t packets = take_unsettled(&route->packets, &route->settled_packets);
@@ -220,6 +232,7 @@ void route_settle(const struct fabric *fabric, struct route *route)
 
 	if (packets || bytes)
 		route_count(fabric, route, NO_INDEX, packets, bytes);
+	settle_requests(fabric, route);
 }
 
 COLD void route_trace(const struct fabric *fabric, struct route *route, uint32_t source,

@@ -57,7 +57,36 @@ enum port_counter {
 	COUNTER_RCV_ERRORS,
 	COUNTER_PKEY_VIOLATIONS,
 	COUNTER_QKEY_VIOLATIONS,
+	COUNTER_SYMBOL_ERRORS,
 	COUNTER_COUNT,
+};
+
+/* What an adapter's transport counts, under the names of Linux's mlx5 driver. */
+enum hw_counter {
+	HW_RX_WRITE_REQUESTS,
+	HW_RX_READ_REQUESTS,
+	HW_RX_ATOMIC_REQUESTS,
+	HW_REQUEST_KINDS, /* those above, which a route tallies first */
+	HW_OUT_OF_BUFFER = HW_REQUEST_KINDS,
+	HW_OUT_OF_SEQUENCE,
+	HW_DUPLICATE_REQUEST,
+	HW_RNR_NAK_RETRY_ERR,
+	HW_PACKET_SEQ_ERR,
+	HW_IMPLIED_NAK_SEQ_ERR,
+	HW_LOCAL_ACK_TIMEOUT_ERR,
+	HW_RESP_LOCAL_LENGTH_ERROR,
+	HW_RESP_CQE_ERROR,
+	HW_REQ_CQE_ERROR,
+	HW_REQ_REMOTE_INVALID_REQUEST,
+	HW_REQ_REMOTE_ACCESS_ERRORS,
+	HW_RESP_REMOTE_ACCESS_ERRORS,
+	HW_RESP_CQE_FLUSH_ERROR,
+	HW_REQ_CQE_FLUSH_ERROR,
+	HW_REQ_TRANSPORT_RETRIES_EXCEEDED,
+	HW_REQ_RNR_RETRIES_EXCEEDED,
+	HW_ROCE_ADP_RETRANS,
+	HW_RX_ICRC_ENCAPSULATED,
+	HW_COUNTER_COUNT,
 };
 
 /* Port N of a node is ports[first_port + N]. Only a switch uses its port 0. */
@@ -86,7 +115,7 @@ struct node {
 	struct switch_tuning tuning;
 
 	/* The management agents' tables, each made when it is first written */
-	_Atomic offset_t lane_maps, arbitration, cleared_counters;
+	_Atomic offset_t lane_maps, arbitration, cleared_counters, forced_counters;
 };
 
 enum port_trap {
@@ -134,6 +163,7 @@ struct port {
 	struct port_tuning tuning;
 	CACHE_ALIGNED _Atomic uint64_t counters[COUNTER_COUNT];            /* they only grow */
 	_Atomic uint64_t pkey_violations_cleared, qkey_violations_cleared; /* by a manager */
+	_Atomic uint32_t hw_counters[HW_COUNTER_COUNT];
 };
 
 struct host {

@@ -5,6 +5,7 @@
 #include "attach/net/netlink_rdma.h"
 
 #include "attach/net/interface.h"
+#include "subnet/counters.h"
 #include "subnet/directory.h"
 #include "subnet/environment.h"
 #include "verbs/verbs.h"
@@ -64,6 +65,44 @@ static void describe_port(const struct nldev_query *query, uint8_t number)
 	}
 }
 
+/* The port's default set of counters, or only their names. No QP can be bound to another set. */
+static int describe_counters(const struct nldev_query *query, bool with_values)
+{
+	const struct fabric *fabric = &query->view->fabric;
+	struct netlink_reply *reply = query->reply;
+	uint32_t index = 0, resource;
+
+	if (request_is_dump(query->request))
+		return 0;
+	if (!query->port)
+		return -EINVAL;
+	nldev_begin(query);
+	REPLY_NUMBER(reply, NLDEV(PORT_INDEX), 32, query->port);
+	if (request_attribute(query->request, 0, NLDEV(STAT_RES), &resource, sizeof(resource))) {
+		REPLY_NUMBER(reply, NLDEV(STAT_MODE), 32, RDMA_COUNTER_MODE_NONE);
+		return 0;
+	}
+	const uint32_t port = fabric->nodes[query->node].first_port + query->port;
+	const size_t table = reply_nest(reply, NLDEV(STAT_HWCOUNTERS));
+
+	hca_settle_counters(fabric);
+	counters_for_each(counter) {
+		if (counter->attribute != HW_COUNTERS_ONLY)
+			continue;
+		const size_t entry = reply_nest(reply, NLDEV(STAT_HWCOUNTER_ENTRY));
+
+		reply_text(reply, NLDEV(STAT_HWCOUNTER_ENTRY_NAME), counter->name);
+		if (with_values)
+			REPLY_NUMBER(reply, NLDEV(STAT_HWCOUNTER_ENTRY_VALUE), 64,
+			             counter_read(fabric, port, counter));
+		else
+			REPLY_NUMBER(reply, NLDEV(STAT_HWCOUNTER_INDEX), 32, index++);
+		reply_end_nest(reply, entry);
+	}
+	reply_end_nest(reply, table);
+	return 0;
+}
+
 static int answer_for_device(const struct nldev_query *query, unsigned command)
 {
 	const unsigned ports = query->view->fabric.nodes[query->node].port_count;
@@ -79,6 +118,9 @@ static int answer_for_device(const struct nldev_query *query, unsigned command)
 			if (number == query->port || request_is_dump(query->request))
 				describe_port(query, (uint8_t)number);
 		return query->port || request_is_dump(query->request) ? 0 : -EINVAL;
+	case RDMA_NLDEV_CMD_STAT_GET:
+	case RDMA_NLDEV_CMD_STAT_GET_STATUS:
+		return describe_counters(query, command == RDMA_NLDEV_CMD_STAT_GET);
 	case RDMA_NLDEV_CMD_RES_GET:
 		resources_summarise(query);
 		return 0;

@@ -65,6 +65,8 @@ static bool is_distinctive(const char *part)
 		return is_under(part, "rdma_cm");
 	case 's':
 		return is_under(part, "softband") || is_under(part, "scsi_host");
+	case 'h':
+		return is_under(part, "hw_counters");
 	default:
 		return part[0] == 'c' && is_under(part, "counters");
 	}

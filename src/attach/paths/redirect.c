@@ -26,7 +26,7 @@ const char *path_redirect(const char *path, char moved[PATH_MAX])
 	const int saved_errno = errno;
 	const size_t root_length = sysfs_root(view, moved);
 	const bool usable = root_length + strlen(path) < PATH_MAX &&
-	                    sysfs_update(view, moved, strstr(path, "/counters") != NULL) == 0;
+	                    sysfs_update(view, moved, sysfs_counter_in(path)) == 0;
 
 	errno = saved_errno;
 	if (!usable)

@@ -89,7 +89,7 @@ static int open_tree(struct tree *tree, const struct view *view, const char *roo
 	return MIN(tree->root, 0);
 }
 
-int sysfs_update(const struct view *view, const char *root, bool counters)
+int sysfs_update(const struct view *view, const char *root, const char *counters)
 {
 	const bool stale =
 		view->fabric.hosts[view->host].sysfs_epoch != view->fabric.root->config_epoch;
@@ -103,7 +103,7 @@ int sysfs_update(const struct view *view, const char *root, bool counters)
 		refresh(&tree, view);
 	if (result == 0 && counters) {
 		hca_settle_counters(&view->fabric);
-		sysfs_write_counters(&tree, view);
+		sysfs_write_counters(&tree, view, counters);
 	}
 	sys_close(tree.root);
 	sys_close(tree.store);

@@ -3,7 +3,6 @@
 #include "attach/net/interface.h"
 #include "attach/paths/sysfs.h"
 #include "base/sys.h"
-#include "sm/agent/pma.h"
 #include "subnet/pkeys.h"
 #include "verbs/verbs.h"
 #include "wire/rate.h"
@@ -17,7 +16,6 @@
 
 enum {
 	DRIVER_ABI_VERSION = 2,
-	BYTES_PER_DATA_COUNT = 4,
 };
 
 struct adapter {
@@ -143,56 +141,13 @@ static void write_port_state(struct tree *tree, const struct adapter *adapter, u
 		sysfs_write_interface_state(tree, adapter->index, adapter->fabric, port);
 }
 
-static void write_port_counters(struct tree *tree, const struct adapter *adapter, uint8_t number)
-{
-	static const struct {
-		const char *name;
-		unsigned counter;
-		unsigned unit;
-	} kept[] = {
-		{ "port_xmit_packets", COUNTER_XMIT_PACKETS, 1 },
-		{ "port_xmit_data", COUNTER_XMIT_BYTES, BYTES_PER_DATA_COUNT },
-		{ "port_rcv_packets", COUNTER_RCV_PACKETS, 1 },
-		{ "port_rcv_data", COUNTER_RCV_BYTES, BYTES_PER_DATA_COUNT },
-		{ "multicast_xmit_packets", COUNTER_XMIT_MULTICAST, 1 },
-		{ "multicast_rcv_packets", COUNTER_RCV_MULTICAST, 1 },
-		{ "unicast_xmit_packets", PMA_XMIT_UNICAST, 1 },
-		{ "unicast_rcv_packets", PMA_RCV_UNICAST, 1 },
-		{ "port_xmit_discards", COUNTER_XMIT_DISCARDS, 1 },
-		{ "port_rcv_errors", COUNTER_RCV_ERRORS, 1 },
-		{ "port_rcv_switch_relay_errors", COUNTER_RELAY_ERRORS, 1 },
-		{ "port_rcv_constraint_errors", COUNTER_PKEY_VIOLATIONS, 1 },
-		{ "link_downed", COUNTER_LINK_DOWNED, 1 },
-	};
-
-	enter_port(tree, adapter, number, "/counters");
-	for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
-		tree_count(tree, kept[i].name,
-		           pma_count(adapter->fabric, adapter->node->first_port + number,
-		                     kept[i].counter) /
-		                   kept[i].unit);
-}
-
 static void write_port(struct tree *tree, const struct adapter *adapter, uint8_t number)
 {
-	/* Monitoring tools read these counters too, of what cannot happen without a cable. */
-	static const char *const physical[] = {
-		"symbol_error",
-		"link_error_recovery",
-		"port_rcv_remote_physical_errors",
-		"port_xmit_constraint_errors",
-		"local_link_integrity_errors",
-		"excessive_buffer_overrun_errors",
-		"VL15_dropped",
-		"port_xmit_wait",
-	};
 	const struct port *port = port_of(adapter, number);
 
 	write_port_state(tree, adapter, number);
-	write_port_counters(tree, adapter, number); /* ends in their directory */
-	for (size_t i = 0; i < ARRAY_SIZE(physical); i++)
-		tree_count(tree, physical[i], 0);
 	enter_port(tree, adapter, number, "");
+	sysfs_write_port_counters(tree, adapter->fabric, adapter->node->first_port + number, "");
 	tree_text(tree, "link_layer",
 	          fabric_is_ethernet(adapter->fabric) ? "Ethernet" : "InfiniBand");
 	if (port->address)
@@ -318,7 +273,17 @@ void sysfs_write_state(struct tree *tree, const struct view *view)
 	write_each(tree, view, NULL, write_port_state);
 }
 
-void sysfs_write_counters(struct tree *tree, const struct view *view)
+void sysfs_write_counters(struct tree *tree, const struct view *view, const char *only)
 {
-	write_each(tree, view, NULL, write_port_counters);
+	struct adapter adapter = { .fabric = &view->fabric };
+
+	host_for_each_adapter(node, &view->fabric, view->host) {
+		adapter.node = &view->fabric.nodes[node];
+		for (unsigned number = 1; number <= adapter.node->port_count; number++) {
+			enter_port(tree, &adapter, (uint8_t)number, "");
+			sysfs_write_port_counters(tree, adapter.fabric,
+			                          adapter.node->first_port + number, only);
+		}
+		adapter.index++;
+	}
 }

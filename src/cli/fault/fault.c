@@ -65,6 +65,7 @@ static const struct {
 	int (*run)(int argc, char **argv);
 } parsing_subcommands[] = {
 	{ "list", list_faults },
+	{ "counter", fault_counter },
 };
 
 int cmd_fault(int argc, char **argv)

@@ -40,6 +40,7 @@ static const char *const COUNTER_NAMES[COUNTER_COUNT] = {
 	[COUNTER_LINK_DOWNED] = "link_downed",
 	[COUNTER_PKEY_VIOLATIONS] = "pkey_violations",
 	[COUNTER_QKEY_VIOLATIONS] = "qkey_violations",
+	[COUNTER_SYMBOL_ERRORS] = "symbol_errors",
 };
 
 static const struct {

@@ -57,6 +57,7 @@ static COLD void refuse(const struct network *network, const struct gid *peer, b
 	const struct fabric *fabric = network->process->fabric;
 	const uint64_t count = ++fabric->ports[NETWORK_HOST_PORT].counters[COUNTER_RCV_ERRORS];
 
+	fabric->ports[NETWORK_HOST_PORT].hw_counters[HW_RX_ICRC_ENCAPSULATED] += !intact;
 	/* A flood from forged addresses must not push everything else out of the journal. */
 	if (count & (count - 1))
 		return;

@@ -44,6 +44,21 @@ static COLD void show_completion(struct qp *qp, uint32_t index, enum ibv_wc_stat
 	observe(qp->hca, send_completes, qp, index, status);
 }
 
+static COLD void count_failure(const struct qp *qp, enum ibv_wc_status status)
+{
+	static const uint8_t counters[] = {
+		[IBV_WC_WR_FLUSH_ERR] = HW_REQ_CQE_FLUSH_ERROR,
+		[IBV_WC_REM_INV_REQ_ERR] = HW_REQ_REMOTE_INVALID_REQUEST,
+		[IBV_WC_REM_ACCESS_ERR] = HW_REQ_REMOTE_ACCESS_ERRORS,
+		[IBV_WC_RETRY_EXC_ERR] = HW_REQ_TRANSPORT_RETRIES_EXCEEDED,
+		[IBV_WC_RNR_RETRY_EXC_ERR] = HW_REQ_RNR_RETRIES_EXCEEDED,
+	};
+
+	requester_count(qp, HW_REQ_CQE_ERROR);
+	if (status < ARRAY_SIZE(counters) && counters[status])
+		requester_count(qp, counters[status]);
+}
+
 void requester_complete(struct qp *qp, enum ibv_wc_status status)
 {
 	static const uint8_t opcodes[] = {
@@ -66,7 +81,9 @@ void requester_complete(struct qp *qp, enum ibv_wc_status status)
 		show_completion(qp, index, status);
 	/* qp_retire_sends reads it without the lock. */
 	__atomic_store_n(&qp->shared->requester.completed, index + 1, __ATOMIC_RELEASE);
-	if (likely(status == IBV_WC_SUCCESS) && !(request->flags & IBV_SEND_SIGNALED))
+	if (unlikely(status != IBV_WC_SUCCESS))
+		count_failure(qp, status);
+	else if (!(request->flags & IBV_SEND_SIGNALED))
 		return;
 	const struct completion entry = {
 		.wr_id = request->wr_id,
@@ -160,8 +177,9 @@ static bool acknowledge(struct qp *qp, uint64_t psn)
 	return true;
 }
 
-static void see_gap(struct delivery *delivery, struct qp *qp)
+static COLD void see_gap(struct delivery *delivery, struct qp *qp, enum hw_counter counter)
 {
+	requester_count(qp, counter);
 	if (!qp->shared->requester.rewound)
 		requester_retry(qp);
 	delivery->interrupted = true;
@@ -193,6 +211,7 @@ static COLD void wait_for_receiver(struct qp *qp, unsigned timer)
 		requester->failure = IBV_WC_RNR_RETRY_EXC_ERR;
 		return;
 	}
+	requester_count(qp, HW_RNR_NAK_RETRY_ERR);
 	if (record->attr.rnr_retry != RNR_RETRY_FOR_EVER)
 		requester->rnr_retries_left--;
 	if (requester->rnr_psn != requester->acked_psn || !requester->eager_until) {
@@ -218,7 +237,7 @@ static COLD void take_nak(struct delivery *delivery, struct qp *qp, uint8_t synd
 	struct requester *requester = &qp->shared->requester;
 
 	if (syndrome == SYNDROME_NAK_SEQUENCE) {
-		see_gap(delivery, qp);
+		see_gap(delivery, qp, HW_PACKET_SEQ_ERR);
 		return;
 	}
 	if (!delivery->explained)
@@ -312,7 +331,7 @@ void completer_receive(struct delivery *delivery, struct qp *qp, const struct pa
 	    (queued_holds_answer(qp, packet, psn + packet_count(packet)) || requester->failure))
 		return;
 	if (unlikely(!acknowledge(qp, psn + (!data && kind == SYNDROME_ACK))))
-		see_gap(delivery, qp);
+		see_gap(delivery, qp, HW_IMPLIED_NAK_SEQ_ERR);
 	else if (data)
 		take_data(delivery, qp, packet);
 	else if (unlikely(kind == SYNDROME_RNR))

@@ -1,6 +1,7 @@
 /* The requester's other half: it takes responses, completes requests and decides on retries. */
 #pragma once
 
+#include "subnet/counters.h"
 #include "transport/delivery.h"
 
 /* All of these want the QP's lock. */
@@ -62,4 +63,9 @@ static inline bool request_resolve(struct qp *qp, const struct send_request *req
 		       request_page_in(qp, request, extents, access);
 	requester_explain_keys(qp, request, extents, access);
 	return false;
+}
+
+static inline void requester_count(const struct qp *qp, enum hw_counter counter)
+{
+	hw_count(qp->hca->fabric, qp->shared->port, counter);
 }

@@ -169,9 +169,13 @@ static bool deliver(struct qp *qp, const struct target *at, const struct send_re
 		return false;
 	const struct payload payload = extents_payload(&extents);
 
-	if (unlikely(request->opcode == IBV_WR_RDMA_WRITE ? !write_memory(*at, request, &payload)
-	                                                  : !fill_receive(at, request, &payload)))
+	if (request->opcode == IBV_WR_RDMA_WRITE) {
+		if (unlikely(!write_memory(*at, request, &payload)))
+			return false;
+		route_tally_request(&responder->route, HW_RX_WRITE_REQUESTS);
+	} else if (unlikely(!fill_receive(at, request, &payload))) {
 		return false;
+	}
 	requester->high_psn = requester->send_psn += request->packets;
 	requester->sending++;
 	responder_advance(responder, (uint32_t)requester->send_psn, true);

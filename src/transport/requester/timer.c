@@ -139,6 +139,7 @@ static void time_out(struct qp *qp)
 		return;
 	if (peer && is_between_owners(&qp->hca->fabric->segment, peer))
 		requester->retries_left = qp->shared->attr.retry_cnt;
+	requester_count(qp, HW_LOCAL_ACK_TIMEOUT_ERR);
 	flow_call(qp, event, FLOW_TIMED_OUT);
 	requester_retry(qp);
 }
@@ -179,6 +180,7 @@ void requester_expire(struct timer *timer)
 	if (is_due(requester->ack_deadline, now))
 		time_out(qp);
 	if (link_has(link, flows) && link->type->flows->expire(link, &qp->flow, now)) {
+		requester_count(qp, HW_ROCE_ADP_RETRANS);
 		requester->rewound = true;
 		requester_rewind(requester);
 	}

@@ -57,6 +57,7 @@ bool respond_to_atomic(struct job *job)
 		return false;
 	responder->atomics[responder->next_atomic++ % HCA_MAX_RD_ATOMIC] =
 		(struct atomic_result){ packet->psn, true, step.value };
+	route_tally_request(&responder->route, HW_RX_ATOMIC_REQUESTS);
 	job_advance(job, 1);
 	answer_atomic(job, step.value);
 	return true;

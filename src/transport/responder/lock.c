@@ -1,3 +1,4 @@
+#include "subnet/counters.h"
 #include "transport/xrc.h"
 
 enum {
@@ -226,6 +227,11 @@ void responder_fail_receive(struct hca *hca, struct qp_record *qp, struct respon
 {
 	const struct completion entry = responder_completion(qp, responder, status);
 
+	hw_count(hca->fabric, qp->port, HW_RESP_CQE_ERROR);
+	if (status == IBV_WC_WR_FLUSH_ERR)
+		hw_count(hca->fabric, qp->port, HW_RESP_CQE_FLUSH_ERROR);
+	else if (status == IBV_WC_LOC_LEN_ERR)
+		hw_count(hca->fabric, qp->port, HW_RESP_LOCAL_LENGTH_ERROR);
 	if (qp->xrc)
 		xrc_push_failure(hca, qp, &entry);
 	else

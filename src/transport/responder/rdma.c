@@ -66,6 +66,8 @@ bool respond_to_write(struct job *job)
 	if ((unlikely(atomic) && !job_word_is_aligned(job, &extents)) ||
 	    (!lands_later(job, &extents) && !job_store(job, &extents, &packet->payload)))
 		return false;
+	if (job->traits & OP_LAST)
+		route_tally_request(&responder->route, HW_RX_WRITE_REQUESTS);
 	if (unlikely(atomic)) {
 		job->traits = OP_LAST;
 		job_advance(job, 1);
@@ -134,8 +136,10 @@ bool respond_to_read(struct job *job)
 		return job_divert(job);
 	if (!job_copied(job, memory_refer(&job->space, &extents, &data)))
 		return false;
-	if (((job->responder->expected_psn - packet->psn) & PSN_MASK) < packets)
+	if (((job->responder->expected_psn - packet->psn) & PSN_MASK) < packets) {
+		route_tally_request(&job->responder->route, HW_RX_READ_REQUESTS);
 		job_advance(job, packets);
+	}
 	if (!packet->whole_mtu || job->responder->route.watched || extents_are_indirect(&extents))
 		return answer_in_packets(job, &extents, &data, &reply);
 	reply.opcode = read_response(true, true);

@@ -2,12 +2,18 @@
 #include "transport/responder/job.h"
 
 #include "link/bad_key.h"
+#include "subnet/counters.h"
 #include "transport/explain.h"
 #include "transport/responder/checks.h"
 
 enum {
 	PSN_HALF = (PSN_MASK + 1) / 2,
 };
+
+static void count(const struct job *job, enum hw_counter counter)
+{
+	hw_count(job->hca->fabric, job->qp->port, counter);
+}
 
 static COLD void explain_lost_answer(struct job *job, const struct drop *drop)
 {
@@ -86,6 +92,7 @@ bool job_drop(struct job *job, struct failure cause)
 
 bool job_not_ready(struct job *job)
 {
+	count(job, HW_OUT_OF_BUFFER);
 	if (job->qp->type == IBV_QPT_RC) {
 		job->responder->nak_sent = true;
 		job_acknowledge(job, SYNDROME_RNR | job->qp->attr.min_rnr_timer, job->packet->psn);
@@ -102,6 +109,8 @@ void job_fail(struct job *job, bool access, enum ibv_wc_status status, struct fa
 
 	if (responder_is_revoked(qp, job->responder))
 		return;
+	if (access)
+		count(job, HW_RESP_REMOTE_ACCESS_ERRORS);
 	if (qp->type == IBV_QPT_UC && (!completes || access)) {
 		job->responder->message = 0;
 		job_drop(job, cause);
@@ -194,6 +203,7 @@ static COLD bool out_of_sequence(struct job *job)
 	const bool duplicate =
 		((job->packet->psn - responder->expected_psn) & PSN_MASK) >= PSN_HALF;
 
+	count(job, duplicate ? HW_DUPLICATE_REQUEST : HW_OUT_OF_SEQUENCE);
 	if (!responder->msn && !responder->message)
 		explain_psn(job);
 	if (!duplicate) {
