@@ -29,6 +29,21 @@ static inline uint32_t host_adapter(const struct view *view, unsigned index)
 	return node;
 }
 
+/*
+ * Linux gives an adapter that returns a new index, by which libibverbs and librdmacm know that the
+ * device that they had is dead.
+ */
+static inline uint32_t adapter_device_index(const struct fabric *fabric, uint32_t node)
+{
+	uint32_t place = 0, adapters = 0;
+
+	host_for_each_adapter(each, fabric, fabric->nodes[node].host) {
+		place = each == node ? adapters : place;
+		adapters++;
+	}
+	return place + adapters * fabric->nodes[node].last_unplug;
+}
+
 /* The port behind umad<index> and issm<index>, or NO_INDEX. */
 static inline uint32_t host_port(const struct view *view, unsigned index)
 {
@@ -42,7 +57,8 @@ static inline uint32_t host_port(const struct view *view, unsigned index)
 /* A networked fabric uses a real one instead. */
 static inline bool port_has_interface(const struct fabric *fabric, const struct port *port)
 {
-	return port->address && !fabric_is_networked(fabric);
+	return port->address && !fabric_is_networked(fabric) &&
+	       !fabric->nodes[port->node].unplugged;
 }
 
 /* Declares `port`, the index of each port that has an interface. */

@@ -159,18 +159,24 @@ static const struct command COMMANDS[] = {
 	{ "fault", cmd_fault, "lose packets, fail verbs, pull cables or cut the power",
 	  "softband fault drop|corrupt|duplicate|reorder|delay=TIME" OR
 	  "               [--from HOST|SWITCH|PORT] [--to HOST|SWITCH|PORT]" OR
-	  "               [--match KIND] [--after N] [--count N] [--rate P] [--seed S]" OR
+	  "               [--match KIND] [--attribute ATTRIBUTE]" OR
+	  "               [--after N] [--count N] [--rate P] [--seed S]" OR
+	  "softband fault errors PORT [--after N] [--count N] [--rate P] [--seed S]" OR
 	  "softband fault error=STATUS|verb=NAME --host HOST[/DEVICE[/N]] [--match send|recv]" OR
 	  "               [--after N] [--count N] [--rate P] [--seed S]" OR
 	  "softband fault port-down|port-up HOST|SWITCH|PORT" OR
 	  "softband fault crash HOST" OR
+	  "softband fault unplug|plug HOST/DEVICE" OR
 	  "softband fault counter PORT NAME=VALUE..." OR
 	  "softband fault list [--json]" OR
 	  "softband fault remove ID" OR
 	  "softband fault clear",
 	  PORT_HELP
-	  "KIND is cm.req, cm.rep, cm.rtu, cm.rej, cm.dreq, cm.drep, cm, send, write, read, atomic\n"
-	  "or ack. STATUS is a completion status such as rem_access_err, and NAME a verb such as\n"
+	  "`errors` makes a bad cable, which loses 5% of its packets unless --rate is given.\n"
+	  "`counter` takes the names that perfquery and sysfs show.\n"
+	  "KIND is cm.req, cm.rep, cm.rtu, cm.rej, cm.dreq, cm.drep, cm, send, write, read, atomic,\n"
+	  "ack; or smp or gmp for management packets, with an ATTRIBUTE such as NodeInfo or 0x11.\n"
+	  "STATUS is a completion status such as rem_access_err, and NAME a verb such as\n"
 	  "reg_mr. The same seed and the same traffic give the same faults.\n"
 	  "`list` shows each rule's ID. That of a disabled port or a crashed host is its name.\n" },
 	{ "srp", cmd_srp, "serve, find and use disks over the fabric",

@@ -15,6 +15,7 @@ struct delayed_packet {
 	struct list link;
 	nsec_t due;
 	uint32_t source, target;
+	uint32_t corrupted_at;
 	uint16_t dlid;
 	bool yields; /* it is due as soon as another packet has overtaken it */
 	bool corrupted, duplicated;

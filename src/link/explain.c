@@ -20,6 +20,10 @@ CAUSE(SWITCH_MTU_LOW, TOO_BIG,
 CAUSE(HOST_MTU_LOW, TOO_BIG, "Lower path_mtu or raise port.mtu on {limiter}.");
 CAUSE(POWERED_OFF, "sent packets to {address}, but {node} has lost power",
       "Run a program on {node} to power it on, then connect again.");
+CAUSE(UNPLUGGED, "sent packets to {address}, but {node} is unplugged",
+      "Put it back with `softband fault plug`, then connect again.");
+CAUSE(BAD_CABLE, "sent packets that were lost on the bad cable at port {port} of {node}",
+      FAULT_RULE_CURE);
 CAUSE(NO_MANAGER, INACTIVE, "None is running. " NO_MANAGER_CURE);
 CAUSE(NOT_SWEPT, INACTIVE, "Wait for its sweep, or read its log.");
 CAUSE(INTERFACE_DOWN, DOWN, "Look at `ip address show {interface}`.");
@@ -97,6 +101,8 @@ static struct failure port_down(const struct fabric *fabric, uint32_t down, cons
 	const struct failure to = name_address(fabric, drop->dlid, &drop->dgid);
 	const struct failure node = name_port_node(fabric, index);
 
+	if (port_node(fabric, index)->unplugged)
+		return failure(UNPLUGGED, to, node);
 	if (port_is_unpowered(fabric, index))
 		return failure(POWERED_OFF, to, port_owner(fabric, index));
 	if (port->state == PORT_INIT || port->state == PORT_ARMED)
@@ -180,7 +186,11 @@ struct failure drop_cause(const struct fabric *fabric, const struct drop *drop)
 		return failure(LOOPED, drop->dlid, name_port_node(fabric, drop->port));
 	case DROP_TOO_BIG:
 		return too_big(fabric, drop);
+	case DROP_BAD_CABLE:
+		return failure(BAD_CABLE, fabric->ports[drop->port].number,
+		               name_port_node(fabric, drop->port));
 	case DROP_BY_FAULT:
+	case DROP_IGNORED:
 		return failure(RULE_DROPPED);
 	case DROP_CORRUPTED:
 		return failure(RULE_CORRUPTED, name_port_node(fabric, drop->port));

@@ -4,6 +4,7 @@
 #include "loop/trace.h"
 #include "wire/cm_message.h"
 #include "wire/mad.h"
+#include "wire/smp.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -129,11 +130,13 @@ struct fault_reach faults_reach(const struct fabric *fabric, uint32_t near, uint
 
 		if (slot->struck >= rule->count || rule->action == FAULT_VERB)
 			continue;
-		if (rule->action == FAULT_ERROR) {
+		if (rule->action == FAULT_BAD_CABLE) {
+			reach.cables = true;
+		} else if (rule->action == FAULT_ERROR) {
 			reach.requests |= selection_has(fabric, &rule->from, near);
 		} else if (may_cover(fabric, rule, near, far) ||
 		           may_cover(fabric, rule, far, near)) {
-			const bool data = rule->kind < KIND_CM;
+			const bool data = rule->kind < KIND_SMP;
 
 			reach.data |= data;
 			reach.management |= !data || rule->kind == KIND_ANY;
@@ -144,18 +147,93 @@ struct fault_reach faults_reach(const struct fabric *fabric, uint32_t near, uint
 	return reach;
 }
 
-static bool matches(const struct fabric *fabric, const struct fault_rule *rule,
-                    const struct fault_event *event)
+static bool is_on_cable(const struct fabric *fabric, const struct fault_rule *rule, uint32_t port,
+                        uint32_t peer)
 {
-	if (rule->action < event->first || rule->action > event->last ||
-	    !passage_uses(fabric, &event->passage, &rule->from, PORT_SENDS) ||
-	    !passage_uses(fabric, &event->passage, &rule->to, PORT_RECEIVES))
+	return rule->action == FAULT_BAD_CABLE && peer != NO_INDEX &&
+	       (selection_has(fabric, &rule->from, port) ||
+	        selection_has(fabric, &rule->from, peer));
+}
+
+bool faults_spoil_cable(const struct fabric *fabric, uint32_t port, uint32_t peer)
+{
+	const struct fault_slot *slot;
+
+	for (size_t index = 0; (slot = next_rule(fabric, &index));)
+		if (slot->struck < slot->rule.count && is_on_cable(fabric, &slot->rule, port, peer))
+			return true;
+	return false;
+}
+
+/* A manager drops a node for which any of the attributes that it discovers by is missing. */
+static bool hides(const struct fabric *fabric, const struct fault_rule *rule, uint32_t port)
+{
+	const uint16_t attribute = rule->attribute.id;
+
+	return rule->kind == KIND_SMP &&
+	       (!attribute || attribute == SMP_NODE_INFO || attribute == SMP_PORT_INFO) &&
+	       ((selection_is_all(&rule->from) && selection_has(fabric, &rule->to, port)) ||
+	        (selection_is_all(&rule->to) && selection_has(fabric, &rule->from, port)));
+}
+
+bool faults_silence(const struct fabric *fabric, uint32_t port, bool cable_only)
+{
+	const struct fault_slot *slot;
+
+	for (size_t index = 0; (slot = next_rule(fabric, &index));) {
+		const struct fault_rule *rule = &slot->rule;
+
+		if (rule->rate >= 1 && rule->count == FAULT_ALWAYS &&
+		    slot->matched >= rule->after &&
+		    ((!cable_only && hides(fabric, rule, port)) ||
+		     is_on_cable(fabric, rule, port, fabric->ports[port].peer)))
+			return true;
+	}
+	return false;
+}
+
+static bool is_for_management(const struct fault_rule *rule)
+{
+	return rule->kind == KIND_SMP || rule->kind == KIND_GMP;
+}
+
+/* A switch that ignores management packets still forwards those that are for others. */
+static bool passes(const struct fabric *fabric, const struct fault_rule *rule,
+                   struct passage passage, enum port_direction direction)
+{
+	const struct selection *ports = direction == PORT_SENDS ? &rule->from : &rule->to;
+
+	if (is_for_management(rule) && !ports->number)
+		passage.dlid = 0;
+	return passage_uses(fabric, &passage, ports, direction);
+}
+
+static bool matches_kind(const struct fault_rule *rule, const struct fault_event *event)
+{
+	const struct mad_attribute *wanted = &rule->attribute, *seen = &event->attribute;
+
+	if ((wanted->id && wanted->id != seen->id) ||
+	    (wanted->management_class && wanted->management_class != seen->management_class) ||
+	    (rule->kind == KIND_SMP) != (event->kind == KIND_SMP))
 		return false;
-	if (rule->action == FAULT_VERB)
-		return rule->value == event->verb;
+	if (rule->kind == KIND_GMP)
+		return seen->management_class;
 	if (rule->kind == KIND_CM)
 		return event->kind >= KIND_CM;
 	return rule->kind == KIND_ANY || rule->kind == event->kind;
+}
+
+static bool matches(const struct fabric *fabric, const struct fault_rule *rule,
+                    const struct fault_event *event)
+{
+	if (rule->action < event->first || rule->action > event->last)
+		return false;
+	if (rule->action == FAULT_BAD_CABLE)
+		return is_on_cable(fabric, rule, event->passage.source, event->passage.target);
+	return (rule->action == FAULT_VERB ? rule->value == event->verb
+	                                   : matches_kind(rule, event)) &&
+	       passes(fabric, rule, event->passage, PORT_SENDS) &&
+	       passes(fabric, rule, event->passage, PORT_RECEIVES);
 }
 
 /* The action is mixed in so that rules with the same seed do not all pick the same packets. */
@@ -192,6 +270,11 @@ struct fault_verdict faults_judge(const struct fabric *fabric, const struct faul
 		                            port_host_index(fabric, event->passage.source),
 		                            port_host_index(fabric, event->passage.target) });
 		verdict.struck[rule->action] = true;
+		verdict.ignored |= rule->action == FAULT_DROP && is_for_management(rule);
+		if (rule->action == FAULT_CORRUPT) {
+			verdict.corrupted_from = rule->from;
+			verdict.corrupted_to = rule->to;
+		}
 		if (rule->action == FAULT_DELAY)
 			verdict.delay += rule->value;
 		if (rule->action == FAULT_ERROR && !verdict.status)
@@ -200,17 +283,24 @@ struct fault_verdict faults_judge(const struct fabric *fabric, const struct faul
 	return verdict;
 }
 
-static enum fault_kind management_kind(const struct payload *payload)
+struct mad_attribute fault_attribute_of(const struct packet *packet)
 {
 	uint8_t mad[MAD_SIZE];
 	struct mad_header header;
 
-	if (mad_decode(mad, payload_copy(payload, mad, sizeof(mad)), &header) < 0 ||
-	    header.management_class != MAD_CLASS_CM)
+	if (packet->dest_qp != QPN_GSI ||
+	    mad_decode(mad, payload_copy(&packet->payload, mad, sizeof(mad)), &header) < 0)
+		return (struct mad_attribute){ 0 };
+	return (struct mad_attribute){ header.management_class, header.attribute };
+}
+
+static enum fault_kind management_kind(struct mad_attribute attribute)
+{
+	if (attribute.management_class != MAD_CLASS_CM)
 		return KIND_ANY;
-	if (header.attribute < CM_REQ || header.attribute > CM_APR)
+	if (attribute.id < CM_REQ || attribute.id > CM_APR)
 		return KIND_CM;
-	return KIND_CM_REQ + (header.attribute - CM_REQ);
+	return KIND_CM_REQ + (attribute.id - CM_REQ);
 }
 
 enum fault_kind fault_kind_of(const struct packet *packet)
@@ -218,7 +308,7 @@ enum fault_kind fault_kind_of(const struct packet *packet)
 	const uint16_t traits = opcode_traits[packet->opcode];
 
 	if (packet->dest_qp == QPN_GSI)
-		return management_kind(&packet->payload);
+		return management_kind(fault_attribute_of(packet));
 	if (traits & OP_SEND)
 		return KIND_SEND;
 	if (traits & OP_WRITE)

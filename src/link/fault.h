@@ -23,6 +23,7 @@ enum fault_action {
 	FAULT_DELAY,
 	FAULT_ERROR,
 	FAULT_VERB,
+	FAULT_BAD_CABLE, /* at the one port of `from` */
 	FAULT_ACTIONS,
 };
 
@@ -35,6 +36,8 @@ enum fault_kind {
 	KIND_ATOMIC,
 	KIND_ACK,
 	KIND_RECV,
+	KIND_SMP,
+	KIND_GMP, /* for rules: all that goes to QP1 */
 	KIND_CM,
 	KIND_CM_REQ, /* the rest are in the order of their attribute IDs */
 	KIND_CM_MRA,
@@ -68,6 +71,12 @@ enum fault_verb {
 	FAULT_VERBS,
 };
 
+/* In a rule, zero matches any. Directed routes count as MAD_CLASS_SUBNET. */
+struct mad_attribute {
+	uint8_t management_class;
+	uint16_t id;
+};
+
 /*
  * What a rule matches is numbered from zero. It spares the first `after`, and strikes each later
  * one with probability `rate`, decided by the seed and the number alone, `count` times at most.
@@ -77,6 +86,7 @@ struct fault_rule {
 	uint64_t value; /* the delay, the enum ibv_wc_status or the enum fault_verb */
 	enum fault_kind kind;
 	struct selection from, to; /* which send and receive; errors and verbs happen on `from` */
+	struct mad_attribute attribute; /* for KIND_SMP and KIND_GMP */
 	uint64_t after, count, seed;
 	double rate;
 };
@@ -98,11 +108,17 @@ size_t faults_list(const struct fabric *fabric, struct fault_report reports[FAUL
 /* What the rules may still do to traffic between two ports, in either direction. */
 struct fault_reach {
 	bool data, management;
+	bool cables;   /* there is a bad one, though perhaps not on their way */
 	bool delays;   /* data may be delayed or reordered */
 	bool requests; /* work requests on the first port may fail */
 };
 
 struct fault_reach faults_reach(const struct fabric *fabric, uint32_t near, uint32_t far);
+
+/* Whether a rule may still lose packets on the cable between two ports. */
+bool faults_spoil_cable(const struct fabric *fabric, uint32_t port, uint32_t peer);
+/* Whether the rules leave a manager no way to discover the port; or only to cross its cable. */
+bool faults_silence(const struct fabric *fabric, uint32_t port, bool cable_only);
 
 /* One packet, work request or call, for the rules to judge. */
 struct fault_event {
@@ -110,10 +126,13 @@ struct fault_event {
 	struct passage passage; /* a request has only a source, and a call its adapter's port 0 */
 	enum fault_kind kind;
 	enum fault_verb verb;
+	struct mad_attribute attribute; /* zeros unless it is a management packet */
 };
 
 struct fault_verdict {
 	bool struck[FAULT_ACTIONS];
+	bool ignored; /* dropped by a rule for management packets, which no port counts */
+	struct selection corrupted_from, corrupted_to; /* those of the rule that corrupted it */
 	nsec_t delay;
 	int status;
 };
@@ -123,3 +142,4 @@ struct fault_verdict faults_judge(const struct fabric *fabric, const struct faul
 
 /* The payload must be local. */
 enum fault_kind fault_kind_of(const struct packet *packet);
+struct mad_attribute fault_attribute_of(const struct packet *packet);

@@ -1,12 +1,15 @@
 #include "link/fault_names.h"
 
+#include "wire/performance.h"
+#include "wire/smp.h"
+
 #include <infiniband/verbs.h>
 #include <strings.h>
 
 static const char *const actions[FAULT_ACTIONS] = {
-	[FAULT_DROP] = "drop",       [FAULT_CORRUPT] = "corrupt", [FAULT_DUPLICATE] = "duplicate",
-	[FAULT_REORDER] = "reorder", [FAULT_DELAY] = "delay",     [FAULT_ERROR] = "error",
-	[FAULT_VERB] = "verb",
+	[FAULT_DROP] = "drop",       [FAULT_CORRUPT] = "corrupt",  [FAULT_DUPLICATE] = "duplicate",
+	[FAULT_REORDER] = "reorder", [FAULT_DELAY] = "delay",      [FAULT_ERROR] = "error",
+	[FAULT_VERB] = "verb",       [FAULT_BAD_CABLE] = "errors",
 };
 
 static const char *const kinds[FAULT_KINDS] = {
@@ -16,6 +19,8 @@ static const char *const kinds[FAULT_KINDS] = {
 	[KIND_ATOMIC] = "atomic",
 	[KIND_ACK] = "ack",
 	[KIND_RECV] = "recv",
+	[KIND_SMP] = "smp",
+	[KIND_GMP] = "gmp",
 	[KIND_CM] = "cm",
 	[KIND_CM_REQ] = "cm.req",
 	[KIND_CM_MRA] = "cm.mra",
@@ -65,6 +70,28 @@ static const char *const statuses[] = {
 	[IBV_WC_FATAL_ERR] = "fatal_err",
 	[IBV_WC_RESP_TIMEOUT_ERR] = "resp_timeout_err",
 	[IBV_WC_GENERAL_ERR] = "general_err",
+};
+
+const struct named_attribute fault_attributes[] = {
+	{ "Notice", { MAD_CLASS_SUBNET, SMP_NOTICE } },
+	{ "NodeDescription", { MAD_CLASS_SUBNET, SMP_NODE_DESCRIPTION } },
+	{ "NodeInfo", { MAD_CLASS_SUBNET, SMP_NODE_INFO } },
+	{ "SwitchInfo", { MAD_CLASS_SUBNET, SMP_SWITCH_INFO } },
+	{ "GUIDInfo", { MAD_CLASS_SUBNET, SMP_GUID_INFO } },
+	{ "PortInfo", { MAD_CLASS_SUBNET, SMP_PORT_INFO } },
+	{ "P_KeyTable", { MAD_CLASS_SUBNET, SMP_PKEY_TABLE } },
+	{ "SLtoVLMappingTable", { MAD_CLASS_SUBNET, SMP_SL_TO_VL_TABLE } },
+	{ "VLArbitrationTable", { MAD_CLASS_SUBNET, SMP_VL_ARBITRATION_TABLE } },
+	{ "LinearForwardingTable", { MAD_CLASS_SUBNET, SMP_LINEAR_TABLE } },
+	{ "MulticastForwardingTable", { MAD_CLASS_SUBNET, SMP_MULTICAST_TABLE } },
+	{ "SMInfo", { MAD_CLASS_SUBNET, SMP_SM_INFO } },
+	{ "ClassPortInfo", { 0, PERFORMANCE_CLASS_INFO } },
+	{ "PortCounters", { MAD_CLASS_PERFORMANCE, PERFORMANCE_COUNTERS } },
+	{ "PortCountersExtended", { MAD_CLASS_PERFORMANCE, PERFORMANCE_EXTENDED_COUNTERS } },
+	{ "NodeRecord", { MAD_CLASS_SA, 0x11 } },
+	{ "PathRecord", { MAD_CLASS_SA, 0x35 } },
+	{ "MCMemberRecord", { MAD_CLASS_SA, 0x38 } },
+	{ 0 },
 };
 
 const struct vocabulary fault_actions = { actions, ARRAY_SIZE(actions), "" };

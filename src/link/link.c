@@ -8,6 +8,8 @@
 #include "link/fault_names.h"
 #include "link/multicast.h"
 #include "link/route.h"
+#include "subnet/counters.h"
+#include "subnet/ethernet.h"
 #include "subnet/gid_table.h"
 #include "subnet/name.h"
 
@@ -31,6 +33,7 @@ struct transit {
 	struct receiver *receiver;
 	struct drop *drop;
 	bool corrupted, duplicated;
+	uint32_t corrupted_at; /* the port that sees it */
 };
 
 /* Just after a capture or a rule begins, a sender may still bring a whole message. */
@@ -78,19 +81,42 @@ void link_capture(struct link *link, const struct packet *packet, struct passage
 		show_to_tap(link, packet, false);
 }
 
-struct drop port_drop(const struct fabric *fabric, uint32_t port, enum drop_cause cause,
-                      const struct packet *packet)
+static void count_drop(const struct fabric *fabric, uint32_t port, enum drop_cause cause,
+                       uint64_t packets)
 {
 	_Atomic uint64_t *counters = fabric->ports[port].counters;
-	const uint64_t packets = packet_count(packet);
 
-	counters[cause == DROP_CORRUPTED || cause == DROP_TARGET_GID ? COUNTER_RCV_ERRORS
-	         : cause == DROP_NO_ROUTE                            ? COUNTER_RELAY_ERRORS
-	                                  : COUNTER_XMIT_DISCARDS] += packets;
+	switch (cause) {
+	case DROP_BAD_CABLE: /* counted when the rule struck */
+	case DROP_IGNORED:
+		return;
+	case DROP_CORRUPTED:
+		if (!fabric_is_ethernet(fabric)) {
+			cable_count_error(fabric, port);
+			return;
+		}
+		hw_count(fabric, port, HW_RX_ICRC_ENCAPSULATED);
+		counters[COUNTER_RCV_ERRORS] += packets;
+		return;
+	case DROP_TARGET_GID:
+		counters[COUNTER_RCV_ERRORS] += packets;
+		return;
+	case DROP_NO_ROUTE:
+		counters[COUNTER_RELAY_ERRORS] += packets;
+		return;
+	default:
+		counters[COUNTER_XMIT_DISCARDS] += packets;
+	}
 	if (cause == DROP_TOO_BIG)
 		counters[COUNTER_MTU_DISCARDS] += packets;
 	else if (cause == DROP_PORT_DOWN || cause == DROP_POWERED_OFF)
 		counters[COUNTER_INACTIVE_DISCARDS] += packets;
+}
+
+struct drop port_drop(const struct fabric *fabric, uint32_t port, enum drop_cause cause,
+                      const struct packet *packet)
+{
+	count_drop(fabric, port, cause, packet_count(packet));
 	return (struct drop){ cause,
 		              port,
 		              packet_largest(packet),
@@ -127,7 +153,9 @@ static void lose_by_fault(const struct transit *transit, enum drop_cause cause, 
 
 	lose(transit, cause, port);
 	journal_add(fabric, port_host_index(fabric, route->source), FAULT_STRUCK,
-	            cause == DROP_CORRUPTED ? "icrc_error" : "fault_drop",
+	            cause == DROP_CORRUPTED   ? "icrc_error"
+	            : cause == DROP_BAD_CABLE ? "bad_cable"
+	                                      : "fault_drop",
 	            name_port_node(fabric, route->source),
 	            drop_cause(fabric, &(struct drop){ .cause = cause, .port = port }),
 	            kind == KIND_ANY ? "management" : vocabulary_word(&fault_kinds, kind),
@@ -172,8 +200,16 @@ static void travel_once(const struct transit *transit)
 			? NO_INDEX
 			: route_bottleneck(transit->link->fabric, route->source, route->dlid, size);
 
+	const uint32_t bad_end =
+		route->lossy && too_narrow == NO_INDEX && !route->broken.cause &&
+				is_real(transit->packet)
+			? route_loses_packet(transit->link->fabric, route->source, route->dlid)
+			: NO_INDEX;
+
 	capture(transit);
-	if (too_narrow != NO_INDEX)
+	if (bad_end != NO_INDEX)
+		lose_by_fault(transit, DROP_BAD_CABLE, bad_end);
+	else if (too_narrow != NO_INDEX)
 		lose(transit, DROP_TOO_BIG, too_narrow);
 	else if (route->broken.cause)
 		lose(transit, route->broken.cause, route->broken.port);
@@ -184,7 +220,7 @@ static void travel_once(const struct transit *transit)
 	else if (route->external)
 		leave(transit);
 	else if (transit->corrupted)
-		lose_by_fault(transit, DROP_CORRUPTED, route->target);
+		lose_by_fault(transit, DROP_CORRUPTED, transit->corrupted_at);
 	else
 		route_deliver(route, transit->packet, transit->receiver);
 }
@@ -211,7 +247,7 @@ static void release(struct delay_queue *queue, const struct delayed_packet *dela
 	else
 		route_trace(link->fabric, &route, delayed->source, delayed->dlid);
 	travel(&(struct transit){ link, &route, &packet, &link->late, NULL, delayed->corrupted,
-	                          delayed->duplicated });
+	                          delayed->duplicated, delayed->corrupted_at });
 	if (!packet_is_multicast(&packet))
 		route_settle(link->fabric, &route);
 	link_call(link, push);
@@ -227,11 +263,28 @@ static void delay_packet(const struct transit *transit, nsec_t delay, bool reord
 		.dlid = transit->route->dlid,
 		.yields = reordered && !delay,
 		.corrupted = transit->corrupted,
+		.corrupted_at = transit->corrupted_at,
 		.duplicated = transit->duplicated,
 	};
 
 	if (!delay_queue_add(&transit->link->delayed, &terms, transit->packet))
 		lose_by_fault(transit, DROP_QUEUE_FULL, transit->route->source);
+}
+
+/*
+ * An InfiniBand port checks each packet, so the damage shows on the cable that the rule names: its
+ * sender's, or without one its receiver's. Ethernet switches do not look at the ICRC.
+ */
+static uint32_t place_of_damage(const struct transit *transit, const struct fault_verdict *verdict)
+{
+	const struct fabric *fabric = transit->link->fabric;
+	const struct route *route = transit->route;
+
+	if (fabric_is_ethernet(fabric))
+		return route->target;
+	return route_find_cable(fabric, route->source, route->target, &verdict->corrupted_from,
+	                        selection_is_all(&verdict->corrupted_from) ? &verdict->corrupted_to
+	                                                                   : &EVERY_PORT);
 }
 
 static void travel_under_rules(struct transit *transit)
@@ -242,6 +295,7 @@ static void travel_under_rules(struct transit *transit)
 		.last = FAULT_DELAY,
 		.passage = passage_of(transit->route),
 		.kind = fault_kind_of(transit->packet),
+		.attribute = fault_attribute_of(transit->packet),
 	};
 	const struct fault_verdict verdict = faults_judge(fabric, &event);
 	struct delay_queue *delayed = &transit->link->delayed;
@@ -250,10 +304,15 @@ static void travel_under_rules(struct transit *transit)
 		verdict.struck[FAULT_REORDER] && !delay_queue_is_yielding(delayed, transit->route);
 
 	transit->corrupted = verdict.struck[FAULT_CORRUPT];
+	if (transit->corrupted)
+		transit->corrupted_at = place_of_damage(transit, &verdict);
 	transit->duplicated = verdict.struck[FAULT_DUPLICATE];
 	if (verdict.struck[FAULT_DROP]) {
 		capture(transit);
-		lose_by_fault(transit, DROP_BY_FAULT, transit->route->source);
+		if (verdict.ignored)
+			lose_by_fault(transit, DROP_IGNORED, transit->route->target);
+		else
+			lose_by_fault(transit, DROP_BY_FAULT, transit->route->source);
 	} else if (verdict.delay || reordered) {
 		delay_packet(transit, verdict.delay, reordered);
 	} else {
@@ -298,7 +357,7 @@ static void multicast(const struct transit *transit)
 void link_send_checked(struct link *link, struct route *route, const struct packet *packet,
                        struct receiver *receiver, struct drop *drop)
 {
-	struct transit transit = { link, route, packet, receiver, drop, false, false };
+	struct transit transit = { link, route, packet, receiver, drop, false, false, NO_INDEX };
 	const bool ruled = packet->dest_qp == QPN_GSI ? route->watches_cm : route->watched;
 
 	if (packet_is_multicast(packet))

@@ -16,6 +16,8 @@ enum drop_cause {
 	DROP_TOO_BIG,
 	DROP_BY_FAULT,
 	DROP_CORRUPTED,
+	DROP_BAD_CABLE,
+	DROP_IGNORED,    /* a management packet, by its receiver */
 	DROP_QUEUE_FULL, /* too many packets were being delayed */
 	DROP_SOURCE_GID, /* the sender's entry has left its GID table */
 	DROP_TARGET_GID, /* the target's table lacks the GID */
@@ -35,6 +37,13 @@ struct drop {
 	bool udp;
 };
 
+/* The transport is meant to recover from these. */
+static inline bool drop_is_injected(const struct drop *drop)
+{
+	return drop->cause == DROP_BY_FAULT || drop->cause == DROP_CORRUPTED ||
+	       drop->cause == DROP_BAD_CABLE;
+}
+
 /* The way from a port to a LID, remembered. It holds no pointers, and starts as zeros. */
 struct route {
 	uint32_t epoch;
@@ -42,6 +51,7 @@ struct route {
 	uint16_t dlid;
 	uint16_t mtu;        /* the smallest on the way */
 	bool watched;        /* a capture or a fault rule needs real packets, in either direction */
+	bool lossy;          /* it crosses a bad cable */
 	bool watches_cm;     /* a rule may match management datagrams, which are always real */
 	bool delays;         /* a rule may delay or reorder them */
 	bool external;       /* it leaves by the link type, and so is watched and delays too */

@@ -38,6 +38,10 @@ static void leave_by(struct flood *flood, uint32_t from, unsigned hops)
 
 	if (!cross(flood, from, hops) || entry == NO_INDEX)
 		return;
+	if (cable_loses_packet(fabric, from, entry)) {
+		flood->spread->drop = port_drop(fabric, entry, DROP_BAD_CABLE, flood->packet);
+		return;
+	}
 	const struct node *node = port_node(fabric, entry);
 
 	if (node->type == NODE_ADAPTER) {
@@ -63,7 +67,8 @@ static void reach_all(struct flood *flood, uint32_t source)
 	for (uint32_t port = 0; port < fabric->root->port_count; port++)
 		if (port != source && fabric->ports[port].address &&
 		    route_probe(fabric, source, fabric->ports[port].lid, &way) &&
-		    flood->packet->payload.length <= way.mtu)
+		    flood->packet->payload.length <= way.mtu &&
+		    route_loses_packet(fabric, source, fabric->ports[port].lid) == NO_INDEX)
 			flood->spread->reach(flood->spread, port);
 }
 

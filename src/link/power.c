@@ -83,3 +83,26 @@ bool host_power_on(const struct fabric *fabric, uint32_t host)
 {
 	return set_power(fabric, host, false);
 }
+
+static void retrain_adapter(const struct fabric *fabric, const struct node *adapter)
+{
+	for (uint32_t number = 1; number <= adapter->port_count; number++)
+		retrain(fabric, adapter->first_port + number);
+}
+
+bool adapter_unplug(const struct fabric *fabric, uint32_t node)
+{
+	struct node *adapter = &fabric->nodes[node];
+	const bool was_there = !atomic_exchange(&adapter->unplugged, true);
+
+	/* Also the second time, which finishes the work of a command that was killed. */
+	adapter->last_unplug = ++fabric->root->unplugs;
+	retrain_adapter(fabric, adapter);
+	return was_there;
+}
+
+void adapter_plug(const struct fabric *fabric, uint32_t node)
+{
+	fabric->nodes[node].unplugged = false;
+	retrain_adapter(fabric, &fabric->nodes[node]);
+}

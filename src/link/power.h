@@ -15,3 +15,7 @@ bool port_enable(const struct fabric *fabric, uint32_t port);
 bool host_power_off(const struct fabric *fabric, uint32_t host);
 /* Its adapters number their QPs from the start again. `softband run` calls this. */
 bool host_power_on(const struct fabric *fabric, uint32_t host);
+
+/* The adapter leaves its host, and what programs have opened on it is dead for good. */
+bool adapter_unplug(const struct fabric *fabric, uint32_t node);
+void adapter_plug(const struct fabric *fabric, uint32_t node);

@@ -154,6 +154,63 @@ static void count_on_cable(const struct walk *walk, uint64_t packets, uint64_t b
 	receiver[COUNTER_RCV_BYTES] += bytes;
 }
 
+void cable_count_error(const struct fabric *fabric, uint32_t port)
+{
+	const uint32_t peer = fabric->ports[port].peer;
+
+	fabric->ports[port].counters[COUNTER_RCV_ERRORS]++;
+	fabric->ports[port].counters[COUNTER_SYMBOL_ERRORS]++;
+	if (peer != NO_INDEX)
+		fabric->ports[peer].counters[COUNTER_SYMBOL_ERRORS]++;
+}
+
+bool cable_loses_packet(const struct fabric *fabric, uint32_t from, uint32_t to)
+{
+	const struct fault_event event = { .first = FAULT_BAD_CABLE,
+		                           .last = FAULT_BAD_CABLE,
+		                           .passage = { from, to, 0 } };
+
+	if (likely(!segment_find_area(&fabric->segment, AREA_FAULTS)) ||
+	    !faults_judge(fabric, &event).struck[FAULT_BAD_CABLE])
+		return false;
+	cable_count_error(fabric, to);
+	return true;
+}
+
+/* The port at the far end of the first cable on the way that `test` picks, or NO_INDEX. */
+static uint32_t first_cable(const struct fabric *fabric, uint32_t source, uint16_t dlid,
+                            bool (*test)(const struct fabric *fabric, uint32_t from, uint32_t to))
+{
+	struct walk walk = { fabric, dlid, .at = source };
+
+	while (walk_on(&walk))
+		if (test(fabric, walk.from, walk.at))
+			return walk.at;
+	return NO_INDEX;
+}
+
+uint32_t route_loses_packet(const struct fabric *fabric, uint32_t source, uint16_t dlid)
+{
+	return first_cable(fabric, source, dlid, cable_loses_packet);
+}
+
+static bool crosses_bad_cable(const struct fabric *fabric, uint32_t source, uint16_t dlid)
+{
+	return source != NO_INDEX &&
+	       first_cable(fabric, source, dlid, faults_spoil_cable) != NO_INDEX;
+}
+
+uint32_t route_find_cable(const struct fabric *fabric, uint32_t source, uint32_t target,
+                          const struct selection *from, const struct selection *to)
+{
+	struct walk walk = { fabric, fabric->ports[target].lid, .at = source };
+
+	while (walk_on(&walk))
+		if (selection_has(fabric, from, walk.from) && selection_has(fabric, to, walk.at))
+			return walk.at;
+	return target;
+}
+
 bool cable_carry_subnet_packet(const struct fabric *fabric, uint32_t from)
 {
 	struct walk walk = { .fabric = fabric, .managing = true };
@@ -161,7 +218,7 @@ bool cable_carry_subnet_packet(const struct fabric *fabric, uint32_t from)
 	if (!walk_crosses(&walk, from))
 		return false;
 	count_on_cable(&walk, 1, SUBNET_PACKET_SIZE);
-	return true;
+	return !cable_loses_packet(fabric, walk.from, walk.at);
 }
 
 bool cable_carry_multicast(const struct fabric *fabric, uint32_t from, uint32_t payload_bytes)
@@ -185,6 +242,10 @@ bool route_subnet_packet(const struct fabric *fabric, uint32_t *at, uint16_t dli
 	while (walk_on(&walk)) {
 		count_on_cable(&walk, 1, SUBNET_PACKET_SIZE);
 		*at = walk.at;
+		if (cable_loses_packet(fabric, walk.from, walk.at)) {
+			walk_fails(&walk, DROP_BAD_CABLE, walk.at);
+			break;
+		}
 	}
 	*drop = walk.drop;
 	return !walk.drop.cause;
@@ -199,7 +260,7 @@ void route_count(const struct fabric *fabric, const struct route *route, uint32_
 	traffic_note(TRAFFIC_CARRIED);
 	if (route->source == route->target)
 		fabric->root->looped_packets += packets;
-	while (walk_on(&walk) && walk.from != last)
+	while ((!walk.cables || walk.at != last) && walk_on(&walk) && walk.from != last)
 		count_on_cable(&walk, packets, bytes);
 }
 
@@ -252,7 +313,11 @@ COLD void route_trace(const struct fabric *fabric, struct route *route, uint32_t
 	route->mtu = way.mtu;
 	route->broken = way.broken;
 	route->external = fabric->root->gateway && dlid == fabric->ports[fabric->root->gateway].lid;
-	route->watched = route->external || reach.data || tap_may_want(fabric, source, way.target);
+	route->lossy = reach.cables && crosses_bad_cable(fabric, source, dlid);
+	route->watched = route->external || reach.data || route->lossy ||
+	                 (reach.cables &&
+	                  crosses_bad_cable(fabric, way.target, fabric->ports[source].lid)) ||
+	                 tap_may_want(fabric, source, way.target);
 	route->watches_cm = reach.management;
 	route->delays = route->external || reach.delays;
 	route->fails_requests = reach.requests || points_of(fabric);

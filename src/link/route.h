@@ -31,7 +31,7 @@ uint16_t cable_capacity(const struct fabric *fabric, uint32_t port);
 /* The most that may leave by this port, its NeighborMTU: that, unless it has been set lower. */
 uint16_t cable_mtu(const struct fabric *fabric, uint32_t from);
 
-/* Counts traffic on each cable of the route, short of the one that leaves port `last`. */
+/* Counts traffic on each cable of the route, as far as port `last`. */
 void route_count(const struct fabric *fabric, const struct route *route, uint32_t last,
                  uint64_t packets, uint64_t payload_bytes);
 
@@ -42,6 +42,19 @@ void route_count(const struct fabric *fabric, const struct route *route, uint32_
 bool cable_carry_subnet_packet(const struct fabric *fabric, uint32_t from);
 bool route_subnet_packet(const struct fabric *fabric, uint32_t *at, uint16_t dlid,
                          struct drop *drop);
+
+/* A damaged packet has reached this port. The noise is seen at the cable's other end too. */
+void cable_count_error(const struct fabric *fabric, uint32_t port);
+/* Whether `softband fault errors` takes a packet that crosses here. If so, the error is counted. */
+bool cable_loses_packet(const struct fabric *fabric, uint32_t from, uint32_t to);
+/* The same for each cable on the way. Returns the port that dropped the packet, or NO_INDEX. */
+uint32_t route_loses_packet(const struct fabric *fabric, uint32_t source, uint16_t dlid);
+/*
+ * The port at the far end of the first cable between two ports that leaves one of `from` and enters
+ * one of `to`; or failing that, `target`.
+ */
+uint32_t route_find_cable(const struct fabric *fabric, uint32_t source, uint32_t target,
+                          const struct selection *from, const struct selection *to);
 
 /* Takes a multicast packet over one cable, if that is active, and counts it. */
 bool cable_carry_multicast(const struct fabric *fabric, uint32_t from, uint32_t payload_bytes);
@@ -58,7 +71,8 @@ static inline bool port_is_unpowered(const struct fabric *fabric, uint32_t port)
 {
 	const uint32_t host = port_host_index(fabric, port);
 
-	return host != NO_INDEX && fabric->hosts[host].powered_off;
+	return host != NO_INDEX &&
+	       (fabric->hosts[host].powered_off || port_node(fabric, port)->unplugged);
 }
 
 /* The name of the port's host or switch. */

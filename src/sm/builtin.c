@@ -5,6 +5,7 @@
 #include "sm/minhop.h"
 #include "sm/multicast_tree.h"
 #include "sm/partition/plan.h"
+#include "sm/silence.h"
 #include "subnet/forwarding.h"
 #include "verbs/verbs.h"
 
@@ -89,7 +90,7 @@ static void set_port_states(const struct fabric *fabric, const struct subnet *su
 		for (uint32_t index = end; index <= last_port_behind(fabric, end); index++) {
 			const uint8_t state = has_link(fabric, index) ? PORT_ACTIVE : PORT_DOWN;
 
-			if (fabric->ports[index].state != state)
+			if (fabric->ports[index].state != state && !link_is_silent(fabric, index))
 				fabric->ports[index].state = state;
 		}
 	}
@@ -145,6 +146,7 @@ int sm_sweep(const struct fabric *fabric)
 	int result;
 
 	hca_settle_counters(fabric);
+	silence_survey(fabric);
 	do {
 		links = digest_links(fabric);
 		result = configure_subnets(fabric);

@@ -5,6 +5,8 @@
  */
 #include "sm/minhop.h"
 
+#include "sm/silence.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
@@ -46,6 +48,7 @@ static uint32_t list_trunks(const struct fabric *fabric, const struct node *node
 		const struct port *port = &fabric->ports[node->first_port + number];
 
 		if (port->state == PORT_ACTIVE &&
+		    !link_is_silent(fabric, node->first_port + number) &&
 		    port_node(fabric, port->peer)->type == NODE_SWITCH)
 			trunks[count++] =
 				(struct trunk){ fabric->ports[port->peer].node, (uint8_t)number };
@@ -109,7 +112,7 @@ static uint32_t list_destinations(const struct fabric *fabric, const struct node
 			destinations[count++] = (struct destination){
 				.lid = fabric->ports[end].lid,
 				.count = (uint16_t)(1U << fabric->ports[end].lmc),
-				.port = (uint8_t)number,
+				.port = fabric->ports[end].silent ? NO_ROUTE : (uint8_t)number,
 			};
 	}
 	return count;

@@ -1,15 +1,21 @@
 /*
  * QP0. The sender walks a subnet management packet to its end, by LID or along its directed route
  * (IBA vol. 1, 14.2.2), runs that node's agent there, and walks the response back. These packets
- * cross any link that is physically up. Captures and counters see them; fault rules do not.
+ * cross any link that is physically up. Captures, counters and bad cables see them, but of the
+ * other fault rules only those for `smp`.
  */
+#include "link/fault.h"
 #include "link/route.h"
 #include "sm/agent/sma.h"
 #include "sm/mads.h"
 #include "sm/manager.h"
 #include "subnet/ethernet.h"
+#include "subnet/name.h"
 
 #include <errno.h>
+
+FAILURE(SMP_IGNORED, "fault_drop",
+        "{node} ignored a subnet management packet, because of a fault rule. " FAULT_RULE_CURE);
 
 struct walk {
 	struct mads *mads;
@@ -140,6 +146,30 @@ static bool travel(struct walk *walk)
 	return go_by_lid(walk);
 }
 
+/* As `travel`, and false too if the node at its end ignores it. */
+static bool reach_node(struct walk *walk)
+{
+	const struct fabric *fabric = walk->fabric;
+	const uint32_t source = walk->at;
+
+	if (!travel(walk))
+		return false;
+	const struct fault_event event = {
+		.first = FAULT_DROP,
+		.last = FAULT_DROP,
+		.passage = { source, walk->at, 0 },
+		.kind = KIND_SMP,
+		.attribute = { MAD_CLASS_SUBNET, mad_header_of(walk->mad).attribute },
+	};
+
+	if (!faults_judge(fabric, &event).ignored)
+		return true;
+	walk->drop = (struct drop){ .cause = DROP_IGNORED, .port = walk->at };
+	journal_add(fabric, port_host_index(fabric, walk->at), SMP_IGNORED,
+	            name_port_node(fabric, walk->at));
+	return false;
+}
+
 static bool hand_to_agent(const struct walk *walk)
 {
 	const struct mad_message message = {
@@ -218,7 +248,7 @@ int qp0_send(struct mads *mads, const struct mad_message *message, struct drop *
 	memcpy(walk.mad, message->bytes, MAD_SIZE);
 	if (fabric_is_ethernet(walk.fabric) || !route_is_valid(&walk))
 		return -EINVAL;
-	while (travel(&walk) && arrive(&walk)) {
+	while (reach_node(&walk) && arrive(&walk)) {
 		const uint16_t sender = walk.slid;
 
 		walk.slid = walk.dlid;

@@ -102,6 +102,12 @@ static inline uint32_t adapter_port(const struct fabric *fabric, uint32_t node, 
 	for (uint32_t node = (fabric)->hosts[host].first_adapter; node != NO_INDEX;                \
 	     node = (fabric)->nodes[node].next_adapter)
 
+/* Whether the adapter has been out of its host since the root's `unplugs` had that value. */
+static inline bool adapter_left_since(const struct fabric *fabric, uint32_t node, uint32_t unplugs)
+{
+	return fabric->nodes[node].last_unplug > unplugs;
+}
+
 /* Of an adapter's port. */
 static inline struct host *port_host(const struct fabric *fabric, uint32_t port)
 {

@@ -103,6 +103,8 @@ struct node {
 	char device[NAME_SIZE];
 	uint32_t host, next_adapter;
 	_Atomic uint32_t next_qpn;
+	_Atomic bool unplugged;
+	_Atomic uint32_t last_unplug;   /* its number among the root's `unplugs`, or zero */
 	_Atomic uint32_t unseen_writes; /* completed, but not yet in memory: see transport/queued */
 
 	/* Switches: the port for each LID below `lid_capacity` */
@@ -155,6 +157,7 @@ struct port {
 	_Atomic uint32_t reregistrations;      /* times that a manager has asked clients to do so */
 	_Atomic uint32_t subnet;               /* see subnet/subnets.h */
 	_Atomic bool unregistered;             /* the built-in manager has yet to take it over */
+	_Atomic bool silent; /* no SMP was answered here at the built-in manager's last sweep */
 	_Atomic uint8_t traps, traps_unanswered; /* masks of enum port_trap */
 	struct bad_key bad_key;                  /* for that trap */
 	_Atomic uint64_t bad_key_quiet_until;
@@ -220,6 +223,7 @@ struct fabric_root {
 	bool unmanaged;            /* it has no built-in manager */
 	_Atomic bool traps_raised; /* some port has one to send */
 	_Atomic uint32_t manager_activity;
+	_Atomic uint32_t unplugs;         /* times that an adapter has left its host */
 	_Atomic offset_t further_pkeys;   /* of all ports */
 	_Atomic uint32_t partition_plans; /* how many have been adopted */
 	/* Moves when settings, ports or forwarding tables change. */

@@ -76,6 +76,8 @@ bool hca_reap(struct hca *hca, handle_t dead);
 void hca_settle_counters(const struct fabric *fabric);
 /* Makes the descriptor readable, as an event without a completion does. */
 void channel_interrupt(struct channel *channel);
+/* Once its events have been taken, taking fails with -EIO. Under the process's lock. */
+void channel_end(struct channel *channel);
 void channel_destroy(struct channel *channel);
 /*
  * Takes an event through `fd`, blocking as that does, and gives the sink of its CQ. `taken` is

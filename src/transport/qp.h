@@ -123,6 +123,7 @@ struct qp_record {
 	uint32_t node, port, pd, dest_qp;
 	uint16_t mtu;
 	bool signal_all, blocks_own_multicast;
+	bool user_space; /* a program's, and not one of the kernel's protocols */
 	offset_t send_cq, recv_cq, srq;
 	struct packet_address address;
 	struct ibv_qp_attr attr; /* but for the state and the PSNs */
@@ -161,8 +162,10 @@ struct qp {
 	struct timer timer;
 	nsec_t timer_due; /* zero if it is not set */
 	bool last_wqe_raised;
-	uint32_t refusal_heard; /* under the process's lock */
-	bool told_of_rnr_wait;  /* in the journal */
+	uint32_t refusal_heard;  /* under the process's lock */
+	uint32_t unplugs_before; /* the root's `unplugs` when it was made */
+	bool told_of_removal;
+	bool told_of_rnr_wait; /* in the journal */
 	struct full_queue {
 		bool told;
 		uint32_t progress; /* at the last refusal */
@@ -263,6 +266,8 @@ void qp_unlink(struct qp *qp);
 void qp_fail(struct qp *qp);
 /* Forgets all requests and completions. */
 void qp_reset(struct qp *qp);
+/* Stops it in RESET. Its outstanding requests never complete, but its completions stay. */
+void qp_halt(struct qp *qp);
 /* Takes the attributes of the primary path into use. The responder is held too. */
 void qp_apply_path(const struct fabric *fabric, struct qp_record *qp);
 void qp_migrate(struct qp *qp);

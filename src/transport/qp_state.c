@@ -55,6 +55,7 @@ void qp_init(struct qp *qp)
 {
 	if (qp->pd)
 		note_model(qp, adapter_of(qp->hca->fabric, qp->pd->node));
+	qp->unplugs_before = qp->hca->fabric->root->unplugs;
 	qp->timer.expired = requester_expire;
 	qp->flow = (struct link_flow){ .lock = &qp->lock, .resume = resume };
 	list_init(&qp->rnr_link);
@@ -109,6 +110,19 @@ void qp_fail(struct qp *qp)
 	if (qp->srq && !qp->last_wqe_raised)
 		qp_notify(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 	qp->last_wqe_raised = true;
+}
+
+void qp_halt(struct qp *qp)
+{
+	struct qp_record *record = qp->shared;
+
+	if (unlikely(qp->queued))
+		queued_forget(qp);
+	if (unlikely(qp->observed))
+		observe(qp->hca, qp_resets, qp);
+	record->state = IBV_QPS_RESET;
+	record->requester.completed = record->requester.posted;
+	requester_flush(qp);
 }
 
 /* Makes stale every entry before `sequence`. */

@@ -154,6 +154,7 @@ void hca_watch_device(struct hca *hca, struct device_watch *watch)
 {
 	process_lock(hca->process);
 	list_append(&driver_of(hca)->watches, &watch->link);
+	adapters_report_removed(hca); /* we may have heard the news already */
 	process_unlock(hca->process);
 }
 

@@ -67,6 +67,7 @@ static void on_news(struct process_hooks *hooks, enum process_news news)
 	struct hca *hca = &container_of(hooks, struct driver, hooks)->hca;
 
 	if (news == NEWS_CONFIG_CHANGED) {
+		adapters_report_removed(hca);
 		ports_report_changes(hca);
 		return;
 	}

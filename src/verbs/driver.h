@@ -43,6 +43,10 @@ void devices_report_lost(struct hca *hca);
 /* The most that max_rd_atomic may be. */
 uint8_t adapter_max_reads(const struct fabric *fabric, uint32_t node);
 
+/* removal.c */
+void adapters_report_removed(struct hca *hca);
+bool qp_has_lost_adapter(const struct qp *qp);
+
 /* qp_limits.c: whether the adapter makes such a QP. */
 int qp_check_setup(struct hca *hca, const struct qp_setup *setup);
 uint32_t qp_max_inline(const struct adapter_model *model, enum ibv_qp_type type);

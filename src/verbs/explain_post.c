@@ -241,6 +241,8 @@ int refuse_send(struct qp *qp, const struct ibv_send_wr *wr, const char *verb)
 
 int refuse_early_send(const struct qp *qp, const char *verb)
 {
+	if (qp_has_lost_adapter(qp))
+		return -EIO;
 	return refuse(qp, verb,
 	              (struct fault){ qp_model(qp)->errors.send_before_rts,
 	                              failure(NOT_RTS, name_state(qp->shared->state)) });
@@ -273,6 +275,8 @@ static struct fault fault_in_receive(const struct qp *qp, const struct ibv_recv_
 
 int refuse_receive(struct qp *qp, const struct ibv_recv_wr *wr, int error)
 {
+	if (qp_has_lost_adapter(qp))
+		return -EIO;
 	if (error != -ENOMEM)
 		return refuse(qp, "post_recv", fault_in_receive(qp, wr));
 	return refuse_as_full(qp, "post_recv", false,

@@ -93,6 +93,7 @@ static void describe(struct qp *owner, struct qp_record *qp, const struct qp_set
 		qp->recv_cq = segment_offset(segment, setup->recv_cq->shared);
 	}
 	qp->signal_all = setup->signal_all;
+	qp->user_space = setup->user_space;
 	qp->srq = setup->srq ? segment_offset(segment, setup->srq->shared) : 0;
 	qp->cookie = owner;
 	monitor_new(owner->hca->fabric, &qp->monitored);

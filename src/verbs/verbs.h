@@ -20,6 +20,7 @@ struct window;
 struct device_watch {
 	struct event_sink sink;
 	uint32_t node;
+	uint32_t unplugs_before; /* the root's `unplugs` when the device was opened */
 	struct list link;
 };
 
@@ -27,6 +28,8 @@ int hca_open(struct process *process, struct hca **hca);
 
 void hca_watch_device(struct hca *hca, struct device_watch *watch);
 void hca_unwatch_device(struct hca *hca, struct device_watch *watch);
+/* After adapter_unplug: no packet reaches the QPs of programs, even of those that are stopped. */
+void hca_disable_user_qps(const struct fabric *fabric, uint32_t node);
 void hca_query_device(const struct fabric *fabric, uint32_t node, struct ibv_device_attr *attr);
 void hca_query_device_ex(const struct fabric *fabric, uint32_t node,
                          struct ibv_device_attr_ex *attr);
@@ -117,7 +120,7 @@ struct qp_setup {
 	struct cq *send_cq, *recv_cq;
 	struct srq *srq;
 	struct ibv_qp_cap cap; /* becomes what was granted */
-	bool signal_all;
+	bool signal_all, user_space;
 	struct event_sink *sink;
 };
 

@@ -330,7 +330,9 @@ static void duplicates_arrive_and_corrupted_packets_do_not(void **state)
 	add(rig, rule_to(FAULT_CORRUPT));
 	send_series(rig, 2);
 	assert_int_equal(rig->arrived, 0);
-	assert_int_equal(counter(rig, port_of(rig, rig->b), COUNTER_RCV_ERRORS), 2);
+	assert_int_equal(
+		counter(rig, rig->fabric->ports[port_of(rig, rig->a)].peer, COUNTER_RCV_ERRORS), 2);
+	assert_int_equal(counter(rig, port_of(rig, rig->b), COUNTER_RCV_ERRORS), 0);
 }
 
 static void a_reordered_packet_follows_the_next_or_goes_alone(void **state)

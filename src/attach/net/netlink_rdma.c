@@ -146,7 +146,7 @@ static int answer(const struct netlink_request *request, struct netlink_reply *r
 
 	if (!query.view)
 		return -ENOMEM;
-	int result = 0;
+	uint32_t wanted = 0;
 
 	if (RDMA_NL_GET_CLIENT(request->header.nlmsg_type) != RDMA_NL_NLDEV)
 		return -EINVAL;
@@ -155,16 +155,22 @@ static int answer(const struct netlink_request *request, struct netlink_reply *r
 		return 0;
 	}
 	request_attribute(request, 0, NLDEV(PORT_INDEX), &query.port, sizeof(query.port));
-	if (request_attribute(request, 0, NLDEV(DEV_INDEX), &query.index, sizeof(query.index))) {
-		query.node = host_adapter(query.view, query.index);
-		return query.node == NO_INDEX ? -EINVAL : answer_for_device(&query, command);
-	}
-	if (!request_is_dump(request))
+	const bool for_one =
+		request_attribute(request, 0, NLDEV(DEV_INDEX), &wanted, sizeof(wanted));
+
+	if (!for_one && !request_is_dump(request))
 		return -EOPNOTSUPP;
-	for (; !result && (query.node = host_adapter(query.view, query.index)) != NO_INDEX;
-	     query.index++)
-		result = answer_for_device(&query, command);
-	return result;
+	host_for_each_adapter(node, &query.view->fabric, query.view->host) {
+		query.node = node;
+		query.index = adapter_device_index(&query.view->fabric, node);
+		if (query.view->fabric.nodes[node].unplugged || (for_one && query.index != wanted))
+			continue;
+		const int result = answer_for_device(&query, command);
+
+		if (result || for_one)
+			return result;
+	}
+	return for_one ? -EINVAL : 0;
 }
 
 static bool is_request(const struct netlink_request *request)

@@ -54,9 +54,12 @@ dev_t path_device(const char *path)
 	if (strcmp(name, "rdma_cm") == 0)
 		return DEVICE_RDMA_CM;
 	for (unsigned index = 0; host_adapter(view, index) != NO_INDEX; index++)
-		if (is_numbered(name, "uverbs", index))
+		if (is_numbered(name, "uverbs", index) &&
+		    !view->fabric.nodes[host_adapter(view, index)].unplugged)
 			return DEVICE_UVERBS(index);
 	for (unsigned index = 0; host_port(view, index) != NO_INDEX; index++) {
+		if (port_node(&view->fabric, host_port(view, index))->unplugged)
+			continue;
 		if (is_numbered(name, "umad", index))
 			return DEVICE_UMAD(index);
 		if (is_numbered(name, "issm", index) && !fabric_is_ethernet(&view->fabric))

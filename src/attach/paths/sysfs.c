@@ -1,7 +1,7 @@
 /*
  * Any process on the host may write the tree, and none waits for another. The tree's name comes
  * from the fabric's salt, so that a program left over from an earlier fabric cannot write into it,
- * and from the host's adapters, so that another model gets another tree.
+ * and from the host's adapters, so that another model, or an unplugged one, gets another tree.
  */
 #include "attach/paths/sysfs.h"
 
@@ -20,8 +20,10 @@ size_t sysfs_root(const struct view *view, char root[PATH_MAX])
 
 	for (uint32_t node = fabric->hosts[view->host].first_adapter; node != NO_INDEX;
 	     node = fabric->nodes[node].next_adapter)
-		identity =
-			text_hash(identity + fabric->nodes[node].model, fabric->nodes[node].device);
+		identity = text_hash(identity + fabric->nodes[node].model +
+		                             fabric->nodes[node].unplugged *
+		                                     (uint64_t)FABRIC_MODELS_MAX,
+		                     fabric->nodes[node].device);
 	return (size_t)snprintf(root, PATH_MAX, "%s/" SYSFS_STORE "/%" PRIx64 "-%" PRIu32,
 	                        view->directory, identity, view->host);
 }

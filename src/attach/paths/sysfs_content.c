@@ -236,6 +236,8 @@ static void write_management(struct tree *tree, const struct view *view)
 	tree_enter(tree, "sys/class/infiniband_mad");
 	tree_text(tree, "abi_version", "%d", IB_USER_MAD_ABI_VERSION);
 	for (unsigned index = 0; host_port(view, index) != NO_INDEX; index++) {
+		if (port_node(&view->fabric, host_port(view, index))->unplugged)
+			continue;
 		write_management_device(tree, view, index, "umad", DEVICE_UMAD(index));
 		if (!fabric_is_ethernet(&view->fabric))
 			write_management_device(tree, view, index, "issm", DEVICE_ISSM(index));
@@ -251,6 +253,8 @@ static void write_each(struct tree *tree, const struct view *view,
 	for (; (adapter.node_index = host_adapter(view, adapter.index)) != NO_INDEX;
 	     adapter.index++) {
 		adapter.node = &view->fabric.nodes[adapter.node_index];
+		if (adapter.node->unplugged)
+			continue;
 		if (for_adapter)
 			for_adapter(tree, &adapter);
 		for (unsigned number = 1; number <= adapter.node->port_count; number++)
@@ -279,7 +283,8 @@ void sysfs_write_counters(struct tree *tree, const struct view *view, const char
 
 	host_for_each_adapter(node, &view->fabric, view->host) {
 		adapter.node = &view->fabric.nodes[node];
-		for (unsigned number = 1; number <= adapter.node->port_count; number++) {
+		for (unsigned number = 1;
+		     !adapter.node->unplugged && number <= adapter.node->port_count; number++) {
 			enter_port(tree, &adapter, (uint8_t)number, "");
 			sysfs_write_port_counters(tree, adapter.fabric,
 			                          adapter.node->first_port + number, only);

@@ -1,15 +1,16 @@
 /* The commands that read an ID. */
+#include "attach/host.h"
 #include "attach/ucma/command.h"
 #include "attach/ucma/convert.h"
 
 #include <errno.h>
 
-/* Devices have an index only over netlink, so librdmacm goes by the GUID. */
 #define NO_DEVICE_INDEX UINT32_MAX
 
 /* The adapter that an ID is bound to, in network order; zeros if none. */
 struct attachment {
 	uint64_t node_guid;
+	uint32_t device_index; /* in the host's order */
 	uint16_t pkey;
 	uint8_t port_number;
 	struct gid gid;
@@ -20,11 +21,12 @@ static struct attachment attachment_of(const struct ucma_call *call, const struc
 	const struct fabric *fabric = &call->channel->stack->fabric;
 
 	if (route->port == NO_INDEX)
-		return (struct attachment){ 0 };
+		return (struct attachment){ .device_index = NO_DEVICE_INDEX };
 	const struct port *port = &fabric->ports[route->port];
 
 	return (struct attachment){
 		.node_guid = htobe64(port_node(fabric, route->port)->guid),
+		.device_index = adapter_device_index(fabric, port->node),
 		.pkey = htobe16(cma_pkey(call->id->cma)),
 		.port_number = port->number,
 		.gid = cma_source_gid(call->id->cma),
@@ -40,7 +42,7 @@ static int respond_addresses(const struct ucma_call *call, const struct attachme
 		.pkey = attachment->pkey,
 		.src_size = (uint16_t)cma_address_size(source),
 		.dst_size = (uint16_t)cma_address_size(destination),
-		.ibdev_index = NO_DEVICE_INDEX,
+		.ibdev_index = attachment->device_index,
 	};
 
 	if (call->room < offsetof(struct rdma_ucm_query_addr_resp, ibdev_index))
@@ -117,7 +119,7 @@ int ucma_query_route(const struct ucma_call *call)
 		                                      .dst_addr = route->destination.in6,
 		                                      .num_paths = route->path_count,
 		                                      .port_num = attachment.port_number,
-		                                      .ibdev_index = NO_DEVICE_INDEX };
+		                                      .ibdev_index = attachment.device_index };
 
 	memcpy(response.ib_route[0].sgid, attachment.gid.raw, sizeof(attachment.gid.raw));
 	memcpy(response.ib_route[0].dgid, route->peer.raw, sizeof(route->peer.raw));

@@ -106,6 +106,8 @@ static int run_locked(const struct command *command, struct ucma_call *call)
 		return -ENOENT;
 	if (call->id->channel != call->channel)
 		return -EINVAL;
+	if (command->run != ucma_destroy_id && cma_is_unplugged(call->id->cma))
+		return -ENXIO;
 	const int result = command->run(call);
 
 	if (command->run != ucma_destroy_id)

@@ -21,6 +21,8 @@ struct umad_file {
 	struct file file;
 	struct stack *stack;
 	uint32_t port;
+	uint32_t unplugs_before; /* the root's `unplugs` when it was opened */
+	bool told_of_loss;
 	struct umad_agent *agents[UMAD_AGENTS];
 	bool has_had_agents;
 	size_t header_size; /* the old header lacks the P_Key index */
@@ -49,3 +51,11 @@ ssize_t umad_take(struct umad_file *umad, uint8_t *bytes, size_t room);
 int umad_send(struct umad_file *umad, const uint8_t *bytes, size_t size);
 /* Unregisters and frees it, with its requests. */
 void umad_agent_destroy(struct umad_agent *agent);
+
+static inline bool umad_has_lost_device(const struct umad_file *umad)
+{
+	const struct fabric *fabric = &umad->stack->fabric;
+
+	return umad->stack->process.defunct ||
+	       adapter_left_since(fabric, fabric->ports[umad->port].node, umad->unplugs_before);
+}

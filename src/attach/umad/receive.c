@@ -27,13 +27,13 @@ static void update_readiness(struct umad_file *umad)
 		umad->signalled = sys(read, umad->doorbell, &count, sizeof(count)) == -EINTR;
 }
 
-static void on_news(struct process_hooks *hooks, enum process_news news)
+static void on_news(struct process_hooks *hooks, enum process_news news UNUSED)
 {
 	struct umad_file *umad = container_of(hooks, struct umad_file, hooks);
 
 	/* Only once: a manager that logs each failed read would otherwise fill the disk. */
-	if (news == NEWS_FABRIC_LOST) {
-		umad->loss_pending = true;
+	if (!umad->told_of_loss && umad_has_lost_device(umad)) {
+		umad->told_of_loss = umad->loss_pending = true;
 		update_readiness(umad);
 	}
 }
@@ -81,7 +81,8 @@ void umad_receive(struct mad_agent *agent, const struct mad_message *message)
 		.pkey_index = port_pkey_index(port, message->pkey),
 	};
 
-	if (own->umad->arrival_count >= ARRIVALS_MAX && !mad_is_response(&mad))
+	if (own->umad->told_of_loss ||
+	    (own->umad->arrival_count >= ARRIVALS_MAX && !mad_is_response(&mad)))
 		return;
 	if (address->dlid != LID_PERMISSIVE)
 		header.path_bits = (uint8_t)(address->dlid & ((1U << port->lmc) - 1));

@@ -76,7 +76,7 @@ int umad_send(struct umad_file *umad, const uint8_t *bytes, size_t size)
 
 	if (size < umad->header_size + RMPP_HEADERS_SIZE)
 		return -EINVAL;
-	if (umad->stack->process.defunct)
+	if (umad_has_lost_device(umad))
 		return -EIO;
 	memcpy(&header, bytes, umad->header_size);
 	struct umad_agent *agent = header.id < UMAD_AGENTS ? umad->agents[header.id] : NULL;

@@ -176,7 +176,7 @@ static ssize_t read_mad(struct file *file, int fd, void *bytes, size_t room)
 
 		if (flags < 0 || flags & O_NONBLOCK)
 			return flags < 0 ? flags : -EAGAIN;
-		if (umad->stack->process.defunct)
+		if (umad_has_lost_device(umad))
 			return -EIO;
 		const long waited = WHILE_POLLED(
 			polled_begin(&(struct blocked){ "umad_recv", .sources = SOURCE_MAD }),
@@ -221,6 +221,7 @@ static int install(struct stack *stack, unsigned index, int fd)
 		.file = { .ops = &ops, .device = DEVICE_UMAD(index) },
 		.stack = stack,
 		.port = host_port(attach_view(), index),
+		.unplugs_before = stack->fabric.root->unplugs,
 		.header_size = sizeof(struct ib_user_mad_hdr_old),
 		.doorbell = fd_keep((int)sys(fcntl, fd, F_DUPFD_CLOEXEC, 0)),
 	};

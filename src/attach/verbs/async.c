@@ -152,7 +152,7 @@ static const struct file_ops async_ops = {
 	.wait_source = SOURCE_ASYNC_EVENT,
 };
 
-int async_open(uint32_t node, struct async_queue **opened)
+int async_open(uint32_t node, uint32_t unplugs_before, struct async_queue **opened)
 {
 	struct stack *stack = attach_stack();
 	struct async_queue *queue = stack ? malloc(sizeof(*queue)) : NULL;
@@ -165,7 +165,9 @@ int async_open(uint32_t node, struct async_queue **opened)
 		.file = { .ops = &async_ops, .references = 1 },
 		.fd = fd,
 		.counter = fd < 0 ? fd : fd_keep((int)sys(fcntl, fd, F_DUPFD_CLOEXEC, 0)),
-		.watch = { .sink.raise = raise_for_device, .node = node },
+		.watch = { .sink.raise = raise_for_device,
+		           .node = node,
+		           .unplugs_before = unplugs_before },
 		.stack = stack,
 	};
 	list_init(&queue->events);

@@ -16,7 +16,7 @@ struct async_source {
 };
 
 /* Returns the program's descriptor or a negative errno. The caller also gets a reference. */
-int async_open(uint32_t node, struct async_queue **queue);
+int async_open(uint32_t node, uint32_t unplugs_before, struct async_queue **queue);
 void async_put(struct async_queue *queue);
 
 /* Makes `stack` the one whose events are queued: in a forked child, it parts from the parent. */

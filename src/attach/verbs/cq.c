@@ -18,6 +18,7 @@ struct user_channel {
 	struct file file;
 	struct stack *stack;
 	struct channel *channel;
+	struct device_watch watch;
 };
 
 enum {
@@ -77,8 +78,10 @@ static void release_channel(struct file *file)
 {
 	struct user_channel *channel = container_of(file, struct user_channel, file);
 
-	if (!channel->stack->process.inherited)
+	if (!channel->stack->process.inherited) {
+		hca_unwatch_device(channel->stack->hca, &channel->watch);
 		channel_destroy(channel->channel);
+	}
 	free(channel);
 }
 
@@ -88,21 +91,34 @@ static const struct file_ops channel_ops = {
 	.wait_source = SOURCE_CQ_EVENT,
 };
 
-int verbs_open_channel(uint32_t node)
+static void end_with_device(struct event_sink *sink, enum ibv_event_type type, uint8_t port UNUSED)
+{
+	if (type == IBV_EVENT_DEVICE_FATAL)
+		channel_end(container_of(sink, struct user_channel, watch.sink)->channel);
+}
+
+int verbs_open_channel(const struct context *context)
 {
 	struct stack *stack = attach_stack();
+
+	if (stack && context_check_adapter(context, stack, "create_comp_channel"))
+		return -EIO;
 	struct user_channel *channel = stack ? malloc(sizeof(*channel)) : NULL;
 	int fd = -1;
 
 	if (!channel)
 		return stack ? -ENOMEM : -EIO;
 	*channel = (struct user_channel){ .file.ops = &channel_ops, .stack = stack };
-	int result = channel_create(stack->hca, node, &channel->channel, &fd);
+	int result = channel_create(stack->hca, context->node, &channel->channel, &fd);
 
 	if (result < 0) {
 		free(channel);
 		return result;
 	}
+	channel->watch = (struct device_watch){ .sink.raise = end_with_device,
+		                                .node = context->node,
+		                                .unplugs_before = context->unplugs_before };
+	hca_watch_device(stack->hca, &channel->watch);
 	channel->file.channel = channel_handle(channel->channel);
 	result = file_install(&channel->file, fd);
 	if (result < 0) {

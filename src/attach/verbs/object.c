@@ -77,9 +77,18 @@ static int check_handle(const struct object *object, const char *verb)
 	return 0;
 }
 
+bool object_has_lost_adapter(const struct object *object)
+{
+	return adapter_left_since(&object->stack->fabric, object->node, object->unplugs_before);
+}
+
 int object_check(const struct object *object, const char *verb)
 {
-	return lifetime_check(object, verb) ?: check_handle(object, verb);
+	const int refusal = lifetime_check(object, verb) ?: check_handle(object, verb);
+
+	return !refusal && object_has_lost_adapter(object)
+	               ? object_refuse(object, EIO, verb, ADAPTER_HAS_LEFT)
+	               : refusal;
 }
 
 int object_check_part(const struct object *object, const struct object *other)
@@ -114,7 +123,7 @@ static int enter_fabric(struct object *object, struct context *context, void *re
 {
 	const struct object_kind *kind = object->kind;
 	struct hca *hca = object->stack->hca;
-	int result = async_attach(context->async, object->stack)
+	int result = context_check_adapter(context, object->stack, kind->create_verb) ?: async_attach(context->async, object->stack)
 	                     ?: quota_take(hca, object->node, kind->quota, kind->create_verb);
 
 	if (result < 0)
@@ -141,7 +150,8 @@ void *object_create(const struct object_kind *kind, const struct ibv_context *ve
 		*object = (struct object){ .kind = kind,
 			                   .stack = attach_stack(),
 			                   .context = context,
-			                   .node = context->node };
+			                   .node = context->node,
+			                   .unplugs_before = context->unplugs_before };
 		result = object->stack ? enter_fabric(object, context, request) : -EIO;
 	}
 	if (result == 0) {

@@ -11,6 +11,8 @@ struct call_stack;
 struct context;
 struct object;
 
+#define ADAPTER_HAS_LEFT "the adapter has been unplugged since ibv_open_device"
+
 struct object_kind {
 	size_t size; /* of the container, which starts with its struct object */
 	/* `create` and `destroy` return zero or a negative errno. */
@@ -30,7 +32,7 @@ struct object {
 	const struct object_kind *kind;
 	struct stack *stack; /* that made it */
 	const struct context *context;
-	uint32_t node;
+	uint32_t node, unplugs_before; /* as in its context */
 	uint32_t number; /* as `softband queues` shows it, for the kinds that have events */
 	struct list link;
 	struct async_source events; /* for the kinds that have any */
@@ -68,6 +70,8 @@ void objects_abandon(struct list *objects);
 void object_show_in(struct object *object, uint32_t *handle, struct ibv_context **context);
 
 const struct adapter_model *object_model(const struct object *object);
+
+bool object_has_lost_adapter(const struct object *object);
 
 /* A check returns zero or a negative errno, and reports a refusal. */
 

@@ -72,8 +72,12 @@ static int query_device(struct ibv_context *verbs, const struct ibv_query_device
 		lifetime_context_has_gone(verbs, "query_device");
 		return verb_result(-EBADF);
 	}
+	const int refusal = context_check_adapter(context, stack, "query_device");
+
 	hca_query_device_ex(&stack->fabric, context->node, &all);
 	context_put(context);
+	if (refusal)
+		return verb_result(refusal);
 	memset(attr, 0, size);
 	memcpy(attr, &all, MIN(size, sizeof(all)));
 	return 0;

@@ -72,7 +72,7 @@ static void free_device(struct device *device)
 
 static int open_context(struct context *context, struct ibv_context *verbs)
 {
-	const int fd = async_open(context->node, &context->async);
+	const int fd = async_open(context->node, context->unplugs_before, &context->async);
 
 	if (fd < 0)
 		return fd;

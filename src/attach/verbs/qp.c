@@ -95,6 +95,7 @@ static int make_qp(struct object *object, struct context *context, void *argumen
 		.type = init->qp_type,
 		.cap = init->cap,
 		.signal_all = init->sq_sig_all,
+		.user_space = true,
 		.sink = &object->events.sink,
 	};
 
@@ -272,7 +273,10 @@ static int detach_mcast(struct ibv_qp *verbs, const union ibv_gid *gid, uint16_t
 {
 	const struct user_qp *qp = user_qp(verbs);
 	const struct gid mgid = gid_of(gid);
-	int result = check_multicast(&qp->object, "detach_mcast");
+	/* It belongs to tearing down, which still works once the adapter has gone. */
+	int result = object_has_lost_adapter(&qp->object)
+	                     ? 0
+	                     : check_multicast(&qp->object, "detach_mcast");
 
 	if (result == 0 && qp_detach(qp->qp, &mgid, lid))
 		result = object_refuse(&qp->object, EINVAL, "detach_mcast",

@@ -32,7 +32,7 @@ static int query_port(struct context *context, const struct command *command,
 	struct stack *stack = attach_stack();
 	struct ibv_port_attr port;
 
-	if (!stack)
+	if (!stack || context_check_adapter(context, stack, "query_port"))
 		return -EIO;
 	if (points_fail(&stack->process, POINT_VERB, "query_port", ENOMEM))
 		return -ENOMEM;
@@ -71,7 +71,7 @@ static int query_port(struct context *context, const struct command *command,
 static int create_channel(struct context *context, const struct command *command UNUSED,
                           union response *response)
 {
-	const int fd = verbs_open_channel(context->node);
+	const int fd = verbs_open_channel(context);
 
 	response->create_channel.fd = (uint32_t)fd;
 	return MIN(fd, 0);
@@ -148,6 +148,10 @@ int uverbs_open(unsigned index, int flags)
 
 	if (!stack)
 		return -ENODEV;
+	const uint32_t node = host_adapter(view, index), unplugs = view->fabric.root->unplugs;
+
+	if (view->fabric.nodes[node].unplugged)
+		return -ENODEV;
 	if (points_fail(&stack->process, POINT_VERB, "open_device", EMFILE))
 		return -EMFILE;
 	struct context *context = calloc(1, sizeof(*context));
@@ -155,7 +159,8 @@ int uverbs_open(unsigned index, int flags)
 	if (!context)
 		return -ENOMEM;
 	context->file = (struct file){ .ops = &uverbs_ops, .device = DEVICE_UVERBS(index) };
-	context->node = host_adapter(view, index);
+	context->node = node;
+	context->unplugs_before = unplugs;
 	list_init(&context->objects);
 	manager_explain_absence(&view->fabric, context->node);
 	/* Read-only, so that a command that goes round us fails. */
@@ -168,6 +173,13 @@ int uverbs_open(unsigned index, int flags)
 		free(context);
 	}
 	return result;
+}
+
+int context_check_adapter(const struct context *context, struct stack *stack, const char *verb)
+{
+	return adapter_left_since(&stack->fabric, context->node, context->unplugs_before)
+	               ? verb_refuse(stack->hca, context->node, EIO, verb, ADAPTER_HAS_LEFT)
+	               : 0;
 }
 
 struct context *context_get(int fd)

@@ -11,6 +11,7 @@ struct call_stack;
 struct context {
 	struct file file;
 	uint32_t node;
+	uint32_t unplugs_before;   /* the root's `unplugs` when it was opened */
 	struct ibv_context *verbs; /* once the provider has opened it */
 	struct async_queue *async;
 	struct list objects; /* oldest first, under attach_lock */
@@ -28,6 +29,9 @@ int uverbs_open(unsigned index, int flags);
 struct context *context_get(int fd);
 /* As context_get, for one that our provider has opened. NULL if its descriptor has been closed. */
 struct context *context_of(const struct ibv_context *verbs);
+
+/* -EIO, with a report, if its adapter has left the host since it was opened; otherwise zero. */
+int context_check_adapter(const struct context *context, struct stack *stack, const char *verb);
 
 static inline void context_put(struct context *context)
 {

@@ -132,4 +132,4 @@ int batch_check(const struct object *qp, enum ibv_qp_type type, uint64_t operati
 int batch_attach(struct user_qp *qp);
 
 /* Returns a completion channel's descriptor or a negative errno. */
-int verbs_open_channel(uint32_t node);
+int verbs_open_channel(const struct context *context);

@@ -15,6 +15,8 @@ static const struct subcommand {
 	{ "port-down", "HOST, SWITCH or PORT", fault_port_down },
 	{ "port-up", "HOST, SWITCH or PORT", fault_port_up },
 	{ "crash", "HOST", fault_crash },
+	{ "unplug", "HOST/DEVICE", fault_unplug },
+	{ "plug", "HOST/DEVICE", fault_plug },
 };
 
 static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv)
@@ -41,8 +43,13 @@ static int add_rule(int argc, char **argv)
 
 	if (!fabric || !fault_find_ports(fabric, &request))
 		return EXIT_FAILURE;
-	return faults_add(fabric, &request.rule, &err) < 0 ? cli_fail("%s", err.text)
-	                                                   : EXIT_SUCCESS;
+	if (faults_add(fabric, &request.rule, &err) < 0)
+		return cli_fail("%s", err.text);
+	/* A manager polls the switches between its sweeps, but not the hosts. */
+	return request.rule.kind == KIND_SMP && (selection_is_switch(&request.rule.from) ||
+	                                         selection_is_switch(&request.rule.to))
+	               ? fault_sweep(fabric)
+	               : EXIT_SUCCESS;
 }
 
 static int list_faults(int argc, char **argv)

@@ -29,6 +29,8 @@ int fault_clear(const struct fabric *fabric, const char *operand);
 int fault_port_down(const struct fabric *fabric, const char *target);
 int fault_port_up(const struct fabric *fabric, const char *target);
 int fault_crash(const struct fabric *fabric, const char *host);
+int fault_unplug(const struct fabric *fabric, const char *adapter);
+int fault_plug(const struct fabric *fabric, const char *adapter);
 int fault_counter(int argc, char **argv);
 /* Lets the manager and the programs know of a change. */
 int fault_sweep(const struct fabric *fabric);

@@ -3,6 +3,7 @@
 #include "cli/cli.h"
 #include "cli/fault/standing.h"
 #include "link/fault_names.h"
+#include "sm/silence.h"
 #include "subnet/directory.h"
 #include "verbs/verbs.h"
 
@@ -26,7 +27,11 @@ static void put_rule(struct json_object *object, const struct fabric *fabric,
 	json_put_format(object, "id", "%" PRIu32, report->id);
 	json_put_text(object, "action", vocabulary_word(&fault_actions, rule->action));
 	json_put_text(object, "text", fault_text(fabric, rule).text);
-	put_ports(object, on_packets ? "from" : "host", fabric, &rule->from);
+	put_ports(object,
+	          on_packets                        ? "from"
+	          : rule->action == FAULT_BAD_CABLE ? "port"
+	                                            : "host",
+	          fabric, &rule->from);
 	if (on_packets)
 		put_ports(object, "to", fabric, &rule->to);
 	json_put(object, "match",
@@ -71,7 +76,7 @@ int fault_remove(const struct fabric *fabric, const char *id)
 	uint64_t number;
 
 	if (text_to_number(id, UINT32_MAX, &number) && faults_remove(fabric, (uint32_t)number))
-		return EXIT_SUCCESS;
+		return silence_has_ended(fabric) ? fault_sweep(fabric) : EXIT_SUCCESS;
 	hca_settle_counters(fabric);
 	if (standing_undo(fabric, id))
 		return fault_sweep(fabric);
@@ -82,5 +87,6 @@ int fault_clear(const struct fabric *fabric, UNUSED const char *operand)
 {
 	faults_clear(fabric);
 	hca_settle_counters(fabric);
-	return standing_undo(fabric, NULL) ? fault_sweep(fabric) : EXIT_SUCCESS;
+	return standing_undo(fabric, NULL) || silence_has_ended(fabric) ? fault_sweep(fabric)
+	                                                                : EXIT_SUCCESS;
 }

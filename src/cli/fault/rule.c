@@ -4,14 +4,18 @@
 #include "cli/fault/fault.h"
 #include "cli/target.h"
 #include "link/fault_names.h"
+#include "wire/mad.h"
 
 #include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #define refuse(...) cli_usage("fault", __VA_ARGS__)
+#define BAD_CABLE_RATE 0.05
+#define NO_RATE (-1.0)
 #define RATE_FORMAT "%.15g"
 
 static int parse_word(const struct vocabulary *vocabulary, const char *what, const char *word,
@@ -99,6 +103,26 @@ static int parse_kind(const char *text, enum fault_kind *kind)
 	return status;
 }
 
+static int parse_attribute(const char *text, struct mad_attribute *attribute)
+{
+	char choices[512] = "";
+	uint64_t id;
+
+	if (text_to_number(text, UINT16_MAX, &id) && id) {
+		attribute->id = (uint16_t)id;
+		return EXIT_SUCCESS;
+	}
+	for (const struct named_attribute *each = fault_attributes; each->name; each++) {
+		if (strcasecmp(each->name, text) == 0) {
+			*attribute = each->attribute;
+			return EXIT_SUCCESS;
+		}
+		text_append(choices, sizeof(choices), ", %s", each->name);
+	}
+	return refuse("unknown attribute '%s'; the choices are an ID such as 0x11%s", text,
+	              choices);
+}
+
 static int parse_option(int option, struct fault_request *request)
 {
 	switch (option) {
@@ -113,6 +137,8 @@ static int parse_option(int option, struct fault_request *request)
 		return EXIT_SUCCESS;
 	case 'm':
 		return parse_kind(optarg, &request->rule.kind);
+	case 'i':
+		return parse_attribute(optarg, &request->rule.attribute);
 	case 'a':
 		return parse_number("--after", optarg, 0, &request->rule.after);
 	case 'c':
@@ -133,6 +159,7 @@ static int parse_options(int argc, char **argv, struct fault_request *request)
 		{ "to", required_argument, NULL, 't' },
 		{ "host", required_argument, NULL, 'h' },
 		{ "match", required_argument, NULL, 'm' },
+		{ "attribute", required_argument, NULL, 'i' },
 		{ "after", required_argument, NULL, 'a' },
 		{ "count", required_argument, NULL, 'c' },
 		{ "rate", required_argument, NULL, 'r' },
@@ -156,8 +183,32 @@ static int parse_options(int argc, char **argv, struct fault_request *request)
 	return EXIT_SUCCESS;
 }
 
+static int check_attribute(const struct fault_rule *rule)
+{
+	const uint8_t class = rule->attribute.management_class;
+
+	if (rule->attribute.id && rule->kind != KIND_SMP && rule->kind != KIND_GMP)
+		return refuse("--attribute needs --match smp or --match gmp");
+	if (class && (class == MAD_CLASS_SUBNET) != (rule->kind == KIND_SMP))
+		return refuse("that attribute goes with --match %s",
+		              class == MAD_CLASS_SUBNET ? "smp" : "gmp");
+	return EXIT_SUCCESS;
+}
+
+static int check_cable_rule(struct fault_request *request, const char *port)
+{
+	if (request->from || request->to || request->host || request->rule.kind != KIND_ANY)
+		return refuse(
+			"errors acts on all that crosses a cable, so it takes no --from, --to, "
+			"--host or --match");
+	request->from = port;
+	return port ? EXIT_SUCCESS : refuse("errors needs a PORT, at either end of the cable");
+}
+
 static int check_packet_rule(const struct fault_request *request)
 {
+	if (request->rule.kind == KIND_SMP && request->rule.action != FAULT_DROP)
+		return refuse("only drop takes --match smp");
 	if (request->host)
 		return refuse("%s acts on packets, so it takes --from and --to, not --host",
 		              vocabulary_word(&fault_actions, request->rule.action));
@@ -193,7 +244,7 @@ int fault_parse(int argc, char **argv, struct fault_request *request)
 		          .to = EVERY_PORT,
 		          .count = FAULT_ALWAYS,
 		          .seed = 1,
-		          .rate = 1 },
+		          .rate = NO_RATE },
 	};
 	if (parse_options(argc, argv, request) != EXIT_SUCCESS)
 		return EXIT_USAGE;
@@ -201,8 +252,17 @@ int fault_parse(int argc, char **argv, struct fault_request *request)
 		return refuse("say which fault");
 	if (parse_action(argv[optind], &request->rule) != EXIT_SUCCESS)
 		return EXIT_USAGE;
-	if (optind + 1 < argc)
-		return refuse("unexpected '%s'; a rule has one action", argv[optind + 1]);
+	const bool on_cable = request->rule.action == FAULT_BAD_CABLE;
+
+	if (optind + 1 + on_cable < argc)
+		return refuse("unexpected '%s'; a rule has one action",
+		              argv[optind + 1 + on_cable]);
+	if (request->rule.rate < 0)
+		request->rule.rate = on_cable ? BAD_CABLE_RATE : 1;
+	if (check_attribute(&request->rule) != EXIT_SUCCESS)
+		return EXIT_USAGE;
+	if (on_cable)
+		return check_cable_rule(request, optind + 1 < argc ? argv[optind + 1] : NULL);
 	return request->rule.action < FAULT_ERROR ? check_packet_rule(request)
 	                                          : check_host_rule(request);
 }
@@ -211,6 +271,14 @@ bool fault_find_ports(const struct fabric *fabric, struct fault_request *request
 {
 	struct fault_rule *rule = &request->rule;
 
+	if (rule->action == FAULT_BAD_CABLE) {
+		uint32_t port;
+
+		if (!target_cabled_port(fabric, request->from, &port))
+			return false;
+		rule->from = port_alone(fabric, port);
+		return true;
+	}
 	if (!request->host)
 		return (!request->from || target_ports(fabric, request->from, &rule->from)) &&
 		       (!request->to || target_ports(fabric, request->to, &rule->to));
@@ -234,6 +302,16 @@ static struct port_name shell_word(const struct fabric *fabric, const struct sel
 	return name;
 }
 
+static const char *attribute_name(const struct mad_attribute *attribute)
+{
+	const struct named_attribute *each = fault_attributes;
+
+	while (each->name && (each->attribute.id != attribute->id ||
+	                      each->attribute.management_class != attribute->management_class))
+		each++;
+	return each->name;
+}
+
 #define ADD(...) text_append(words.text, sizeof(words.text), __VA_ARGS__)
 
 struct fault_text fault_text(const struct fabric *fabric, const struct fault_rule *rule)
@@ -247,18 +325,26 @@ struct fault_text fault_text(const struct fabric *fabric, const struct fault_rul
 		ADD("=%s", vocabulary_word(&fault_statuses, rule->value));
 	else if (rule->action == FAULT_VERB)
 		ADD("=%s", vocabulary_word(&fault_verbs, rule->value));
-	if (!selection_is_all(&rule->from))
+	if (rule->action == FAULT_BAD_CABLE)
+		ADD(" %s", shell_word(fabric, &rule->from).text);
+	else if (!selection_is_all(&rule->from))
 		ADD(" --%s %s", rule->action < FAULT_ERROR ? "from" : "host",
 		    shell_word(fabric, &rule->from).text);
 	if (!selection_is_all(&rule->to))
 		ADD(" --to %s", shell_word(fabric, &rule->to).text);
 	if (rule->kind != KIND_ANY)
 		ADD(" --match %s", vocabulary_word(&fault_kinds, rule->kind));
+	if (attribute_name(&rule->attribute))
+		ADD(" --attribute %s", attribute_name(&rule->attribute));
+	else if (rule->attribute.id)
+		ADD(" --attribute %#x", rule->attribute.id);
 	if (rule->after)
 		ADD(" --after %" PRIu64, rule->after);
 	if (rule->count != FAULT_ALWAYS)
 		ADD(" --count %" PRIu64, rule->count);
 	if (rule->rate < 1)
 		ADD(" --rate " RATE_FORMAT " --seed %" PRIu64, rule->rate, rule->seed);
+	else if (rule->action == FAULT_BAD_CABLE)
+		ADD(" --rate 1");
 	return words;
 }

@@ -9,6 +9,7 @@ static const struct standing_type *const types[] = {
 	&standing_port_down,
 	&standing_host_crash,
 	&standing_counter,
+	&standing_unplug,
 };
 
 static uint32_t subject_count(const struct fabric *fabric, enum fault_subject subject)

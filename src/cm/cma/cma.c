@@ -7,16 +7,54 @@ enum {
 	ACK_TIMEOUT_MAX = 31
 };
 
+static void release_resources(struct cma_id *id)
+{
+	sa_cancel_lookup(&id->lookup);
+	if (id->listener)
+		cm_unlisten(id->listener);
+	if (id->connection)
+		cm_destroy(id->connection);
+	if (id->binding)
+		cma_port_release(&id->cma->ports, id->binding);
+	id->listener = NULL;
+	id->connection = NULL;
+	id->binding = NULL;
+}
+
+/* As on Linux, an ID with a wildcard address has no adapter to lose. */
+static bool is_losing_device(struct cma_id *id)
+{
+	const struct fabric *fabric = cma_fabric(id);
+	const uint32_t unplugs = fabric->root->unplugs;
+
+	if (id->state == CMA_STATE_REMOVED)
+		return false;
+	if (id->cma->process->defunct)
+		return true;
+	if (id->route.port != NO_INDEX)
+		return adapter_left_since(fabric, fabric->ports[id->route.port].node,
+		                          id->unplugs_before);
+	id->unplugs_before = unplugs;
+	return false;
+}
+
 /* A consumer may destroy any ID when it is told of one, so no pointer is kept meanwhile. */
 static void on_process_news(struct process_hooks *hooks, enum process_news news)
 {
 	struct cma *cma = container_of(hooks, struct cma, hooks);
-	struct cma_id *id;
+	struct list lost;
 
-	while (news == NEWS_FABRIC_LOST && (id = list_first(&cma->ids, struct cma_id, link)) &&
-	       id->state != CMA_STATE_REMOVED) {
+	if (news != NEWS_FABRIC_LOST && !cma->process->fabric->root->unplugs)
+		return;
+	list_init(&lost);
+	list_for_each(struct cma_id, id, &cma->ids, link)
+		if (is_losing_device(id))
+			list_move(&lost, &id->link);
+	for (struct cma_id *id; (id = list_first(&lost, struct cma_id, link));) {
 		id->state = CMA_STATE_REMOVED;
 		sa_cancel_lookup(&id->lookup);
+		if (news != NEWS_FABRIC_LOST)
+			release_resources(id);
 		list_move(&cma->ids, &id->link);
 		cma_emit(id, CMA_DEVICE_REMOVAL, 0);
 	}
@@ -66,6 +104,7 @@ int cma_create_on(struct cma *cma, uint32_t host, enum cma_space space, enum ibv
 	*id = (struct cma_id){ .cma = cma,
 		               .client = client,
 		               .host = host,
+		               .unplugs_before = cma->process->fabric->root->unplugs,
 		               .cm_client.event = cma_take_cm_event,
 		               .route = { .space = space, .qp_type = qp_type, .port = NO_INDEX },
 		               .tos = CMA_UNSET,
@@ -84,13 +123,7 @@ int cma_create(struct cma *cma, enum cma_space space, enum ibv_qp_type qp_type,
 
 void cma_destroy(struct cma_id *id)
 {
-	sa_cancel_lookup(&id->lookup);
-	if (id->listener)
-		cm_unlisten(id->listener);
-	if (id->connection)
-		cm_destroy(id->connection);
-	if (id->binding)
-		cma_port_release(&id->cma->ports, id->binding);
+	release_resources(id);
 	list_remove(&id->link);
 	free(id);
 }
@@ -98,6 +131,11 @@ void cma_destroy(struct cma_id *id)
 void cma_set_client(struct cma_id *id, struct cma_client *client)
 {
 	id->client = client;
+}
+
+bool cma_is_unplugged(const struct cma_id *id)
+{
+	return id->state == CMA_STATE_REMOVED && !id->cma->process->defunct;
 }
 
 const struct cma_route *cma_route(const struct cma_id *id)

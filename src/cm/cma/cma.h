@@ -27,7 +27,7 @@ enum cma_event_kind {
 	CMA_REJECTED = 8,         /* an enum cm_reason */
 	CMA_ESTABLISHED = 9,
 	CMA_DISCONNECTED = 10,
-	CMA_DEVICE_REMOVAL = 11, /* the fabric has ended */
+	CMA_DEVICE_REMOVAL = 11, /* its adapter has been unplugged, or the fabric has ended */
 	CMA_MULTICAST_JOIN = 12, /* and its error: see cm/cma/multicast.h */
 	CMA_MULTICAST_ERROR = 13,
 	CMA_TIMEWAIT_EXIT = 15,
@@ -86,6 +86,8 @@ int cma_create_on(struct cma *cma, uint32_t host, enum cma_space space, enum ibv
 void cma_destroy(struct cma_id *id);
 void cma_set_client(struct cma_id *id, struct cma_client *client);
 int cma_set_option(struct cma_id *id, enum cma_option option, int value);
+/* Such an ID has given up its port number and its connection, and can only be destroyed. */
+bool cma_is_unplugged(const struct cma_id *id);
 const struct cma_route *cma_route(const struct cma_id *id);
 /* Of an ID that has a port: its path's, or else that of its AF_IB address, or the port's first. */
 uint16_t cma_pkey(const struct cma_id *id);

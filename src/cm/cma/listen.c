@@ -21,6 +21,8 @@ FAILURE(ADDRESS_WITHOUT_GID, "bind_error",
         "could not bind to {address}, because the GID table of {node} was full when that was "
         "added. "
         "Remove another address, and add this one again.");
+FAILURE(ADDRESS_UNPLUGGED, "bind_error",
+        "could not bind to {address}, because {node} is unplugged. See `softband fault list`.");
 FAILURE(BAD_REQUEST, "bad_request", "refused a request on port {port}: {cause}");
 
 /* Programs try each of the machine's addresses, or one port number after another. */
@@ -131,6 +133,14 @@ int cma_bind(struct cma_id *id, const union cma_address *address)
 	if (place == CMA_PLACE_UNKNOWN ||
 	    (place == CMA_PLACE_PORT && port_host(cma_fabric(id), port) != cma_host(id)))
 		return refuse_foreign(id, address, port);
+	const uint32_t bound_port = place == CMA_PLACE_MACHINE ? cma_host(id)->main_port : port;
+
+	if (bound_port != NO_INDEX && port_node(cma_fabric(id), bound_port)->unplugged) {
+		refuse_probe(id, &ADDRESS_PROBE,
+		             failure(ADDRESS_UNPLUGGED, cma_address_text(address).text,
+		                     name_port_node(cma_fabric(id), bound_port)));
+		return -EADDRNOTAVAIL;
+	}
 	if (place == CMA_PLACE_PORT && cma_lacks_gid(id, port, address)) {
 		refuse_probe(id, &ADDRESS_PROBE,
 		             failure(ADDRESS_WITHOUT_GID, cma_address_text(address).text,
@@ -144,7 +154,7 @@ int cma_bind(struct cma_id *id, const union cma_address *address)
 	if (place != CMA_PLACE_ANY)
 		probe_passed(id->cma->process, (uintptr_t)&ADDRESS_PROBE);
 	/* As on Linux, a wildcard or loopback address picks no adapter, and any other does. */
-	id->route.port = place == CMA_PLACE_MACHINE ? cma_host(id)->main_port : port;
+	id->route.port = bound_port;
 	/* Programs tell peers the address that they read back, and there it must mean this host. */
 	if (place == CMA_PLACE_MACHINE && id->route.port != NO_INDEX)
 		cma_address_set_source(&bound, cma_fabric(id), id->route.port, address);

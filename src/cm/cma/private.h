@@ -1,5 +1,5 @@
 /*
- * An ID goes one of these ways, and from any state to REMOVED when the fabric ends:
+ * An ID goes one of these ways, and from any state to REMOVED when it loses its device:
  *
  *	IDLE > BOUND > ADDRESS_RESOLVED > ROUTE_QUERY > ROUTE_RESOLVED > CONNECTING > DISCONNECTED
  *	IDLE > BOUND > LISTENING, whose requests start at CONNECTING
@@ -48,6 +48,7 @@ struct cma_id {
 	struct cma_client *client;
 	enum cma_state state;
 	uint32_t host;
+	uint32_t unplugs_before; /* the root's `unplugs`, from before it had a port */
 	struct cma_route route;
 
 	bool reuse, any_user, user_space;

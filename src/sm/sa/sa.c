@@ -56,7 +56,7 @@ bool sa_knows(const struct administrator *administrator, uint32_t index)
 	const struct port *port = &administrator->fabric->ports[index];
 
 	return port->lid && port->state == PORT_ACTIVE && port->subnet == administrator->sm_port &&
-	       port_addressed(administrator->fabric, index) == index;
+	       port_addressed(administrator->fabric, index) == index && !port->silent;
 }
 
 bool call_may_see(const struct sa_call *call, uint32_t port)

@@ -156,11 +156,16 @@ void channels_top_up(struct hca *hca)
 			channel_top_up(channel);
 }
 
+void channel_end(struct channel *channel)
+{
+	channel->owes_end = true;
+	channel_top_up(channel);
+}
+
 void channels_end(struct hca *hca)
 {
 	list_for_each(struct channel, channel, &hca->channels, link)
-		channel->owes_end = true;
-	channels_top_up(hca);
+		channel_end(channel);
 }
 
 NEVER_INLINE void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited)
@@ -289,9 +294,10 @@ void channel_forget(struct cq *cq, uint32_t last_arm)
 
 		if (other)
 			add_event(cq->hca, other->shared);
+		channel->owes_end |= tokens[i] == TOKEN_OF_END;
 	}
 	channel->tokens_read += (uint32_t)count;
 	free(tokens);
-	if (channel->shared->overflowed)
+	if (channel->shared->overflowed || channel->owes_end)
 		channel_top_up(channel);
 }

@@ -112,7 +112,6 @@ static COLD void account_for_loss(struct qp *qp, const struct packet *packet,
                                   const struct drop *drop)
 {
 	const struct ibv_qp_attr *attr = &qp->shared->attr;
-	const bool on_purpose = drop->cause == DROP_BY_FAULT || drop->cause == DROP_CORRUPTED;
 
 	if (drop->cause == DROP_NO_ROUTE && packet_is_multicast(packet)) {
 		if (!multicast_explain_unheard(qp, packet, &qp->why))
@@ -121,7 +120,7 @@ static COLD void account_for_loss(struct qp *qp, const struct packet *packet,
 		qp->why = drop_cause(qp->hca->fabric, drop);
 	}
 	if (qp->shared->type != IBV_QPT_RC || !attr->timeout ||
-	    (!on_purpose && ib_time(attr->timeout) * attr->retry_cnt > LONG_WAIT))
+	    (!drop_is_injected(drop) && ib_time(attr->timeout) * attr->retry_cnt > LONG_WAIT))
 		report_lost_packet(qp);
 }
 

@@ -20,7 +20,7 @@ static COLD void explain_lost_answer(struct job *job, const struct drop *drop)
 	job->delivery->sender->why =
 		failure(ANSWER_DROPPED, job_receiver(job), drop_cause(job->hca->fabric, drop));
 	job->delivery->explained = true;
-	job->delivery->dropped = drop->cause != DROP_BY_FAULT && drop->cause != DROP_CORRUPTED;
+	job->delivery->dropped = !drop_is_injected(drop);
 }
 
 void job_reply(struct job *job, struct packet *reply)

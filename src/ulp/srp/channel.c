@@ -102,7 +102,7 @@ static void on_event(struct cma_client *client, const struct cma_event *event)
 		srp_channel_end(channel, "the peer disconnected");
 		break;
 	case CMA_DEVICE_REMOVAL:
-		srp_channel_end(channel, "the fabric has ended");
+		srp_channel_end(channel, "the adapter has gone");
 		break;
 	default:
 		break;
