@@ -43,7 +43,8 @@ int file_install(struct file *file, int fd)
 
 int file_close(int fd)
 {
-	file_forget((unsigned)fd, (unsigned)fd);
+	if (unlikely(file_is_ours(fd)))
+		file_forget((unsigned)fd, (unsigned)fd);
 	return real()->close(fd);
 }
 
@@ -139,7 +140,7 @@ void file_copied(int from, int to)
 	file_put(file);
 }
 
-void file_forget(unsigned first, unsigned last)
+NEVER_INLINE void file_forget(unsigned first, unsigned last)
 {
 	for (unsigned fd = first; fd <= last && fd < table_end; fd++) {
 		if (!file_is_ours((int)fd))

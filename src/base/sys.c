@@ -73,7 +73,7 @@ void fd_release(int fd)
 
 bool fd_is_kept(int fd)
 {
-	return fd >= 0 && fd < KEPT_LIMIT && (kept[fd / 64] >> fd % 64 & 1);
+	return likely(fd >= 0 && fd < KEPT_LIMIT) && (kept[fd / 64] >> fd % 64 & 1);
 }
 
 int fd_next_kept(unsigned from)

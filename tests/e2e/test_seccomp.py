@@ -135,7 +135,7 @@ class WhoStartsThem(Filtered):
         for way in "execv execvp fexecve execveat posix_spawn posix_spawnp vfork system".split():
             for name in ("facts_musl", "facts_musl_static"):
                 with self.subTest(way=way, program=name):
-                    program = name if way.endswith("p") else staged_build() / name
+                    program = name if way.endswith("p") else str(staged_build() / name)
                     self.assertEqual(self.output("n2", "start_by", way, program), expected)
 
     def test_a_script_for_a_static_interpreter(self) -> None:

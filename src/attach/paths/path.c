@@ -40,7 +40,7 @@ static bool is_missing_scsi_class(const char *path)
 
 bool path_is_ours(const char *path)
 {
-	if (path_is_null(path) || path[0] != '/')
+	if (path_is_null(path) || path[0] != '/' || path_starts_elsewhere(path))
 		return false;
 	if (path[1] == 'd')
 		return is_under(path, "/dev/infiniband");

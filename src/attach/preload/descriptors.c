@@ -137,7 +137,8 @@ EXPORT int dup3(int from, int to, int flags)
 	return note_copy(from, real()->dup3(from, to, flags));
 }
 
-EXPORT int close(int fd)
+/* Flattened: after a system call, each call and return is mispredicted. */
+EXPORT __attribute__((flatten)) int close(int fd)
 {
 	if (unlikely(fd_is_kept(fd) || lease_guard_find((unsigned)fd, (unsigned)fd) >= 0))
 		return 0;

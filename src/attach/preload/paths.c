@@ -32,7 +32,11 @@ static NEVER_INLINE int open_suspect(int directory, const char *path, int flags,
 
 static ALWAYS_INLINE bool is_plain(const char *path)
 {
-	return likely(!path_is_suspect(path) && !path_is_ours(path));
+	if (unlikely(path_is_null(path)))
+		return true;
+	if (path[0] != '/')
+		return likely(!path_is_suspect(path));
+	return likely(path_starts_elsewhere(path)) || (!path_is_suspect(path) && !path_is_ours(path));
 }
 
 /* A va_list would forbid that jump. Linux passes the mode alike either way, or else ignores it. */
