@@ -64,6 +64,10 @@ class WhatTheyFind(Filtered):
     def test_signals_disturb_no_answer(self) -> None:
         self.assertEqual(self.output("n2", "go_facts", "signalled"), "descriptors gained: 0\n")
 
+    def test_nor_where_they_withdraw_calls_as_before_linux_5_19(self) -> None:
+        signalled = ("start_by", "interruptible", staged_build() / "go_facts", "signalled")
+        self.assertEqual(self.output("n2", *signalled), "descriptors gained: 0\n")
+
     def test_children_that_end_fail_no_call_of_a_shell(self) -> None:
         tests = "for j in 1 2 3 4; do test -e /usr && test -r /usr && cd /usr/b[i]n || echo $j; done"
         script = f"for i in $(seq 200); do true & {tests}; done; echo end"
@@ -268,6 +272,17 @@ class OutOfReach(Filtered):
         musl = (str(staged_build() / musl[0]), *musl[1:])
         self.assert_told("is refused here", "softband", "run", "start_by", "refused", *musl)
         self.assert_told("listener already", "softband", "run", "start_by", "listener", *musl)
+
+    def test_a_pid_namespace_that_only_the_children_enter(self) -> None:
+        unshare = ("unshare", "--map-current-user", "--pid")
+        if self.fabric.execute(*unshare, "true", status=None).returncode:
+            lacking("user and PID namespaces")
+        self.fabric.up()
+        self.assert_told("one PID namespace", "softband", "run", *unshare, "facts_musl", "exec", "true")
+
+    def test_a_low_limit_on_descriptors(self) -> None:
+        self.fabric.up()
+        self.assert_told("`ulimit -n` below 1024", "softband", "run", "prlimit", "-n512", "facts_static")
 
     def test_a_script_hears_only_of_programs_that_use_rdma(self) -> None:
         require("prometheus-node-exporter")

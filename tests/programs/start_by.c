@@ -3,6 +3,7 @@
  *
  *     start_by execv|execvp|fexecve|execveat|posix_spawn|posix_spawnp|vfork|system PROGRAM
  *     start_by refused|listener PROGRAM    under a seccomp filter that refuses seccomp, or listens
+ *     start_by interruptible PROGRAM       with seccomp as before Linux 5.19
  */
 #include <err.h>
 #include <errno.h>
@@ -18,11 +19,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void install_filter(unsigned action, unsigned flags)
+enum {
+	WAIT_KILLABLE_RECV = 1 << 5
+};
+
+/* Takes `action` on the calls of seccomp that have one of the flags in `judged`. */
+static void install_filter(unsigned judged, unsigned action, unsigned flags)
 {
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_seccomp, 0, 1),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_seccomp, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, judged, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, action),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
@@ -64,9 +72,11 @@ int main(int argc, char **argv)
 	if (argc < 3)
 		errx(2, "usage: start_by WAY PROGRAM");
 	if (strcmp(argv[1], "refused") == 0)
-		install_filter(SECCOMP_RET_ERRNO | EPERM, 0);
+		install_filter(~0U, SECCOMP_RET_ERRNO | EPERM, 0);
+	if (strcmp(argv[1], "interruptible") == 0)
+		install_filter(WAIT_KILLABLE_RECV, SECCOMP_RET_ERRNO | EINVAL, 0);
 	if (strcmp(argv[1], "listener") == 0)
-		install_filter(SECCOMP_RET_ALLOW, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+		install_filter(0, SECCOMP_RET_ALLOW, SECCOMP_FILTER_FLAG_NEW_LISTENER);
 	const int status = start(argv[1], argv + 2);
 
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 1;

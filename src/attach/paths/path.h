@@ -19,8 +19,9 @@ static inline bool path_is_null(const char *path)
  */
 static inline bool path_starts_elsewhere(const char *path)
 {
-	static const bool MAY_BE_OURS[UCHAR_MAX + 1] = { ['/'] = true, ['.'] = true, ['d'] = true,
-		                                         ['r'] = true, ['s'] = true, ['v'] = true };
+	static const bool MAY_BE_OURS[UCHAR_MAX + 1] = {
+		['/'] = true, ['.'] = true, ['d'] = true, ['r'] = true, ['s'] = true, ['v'] = true
+	};
 
 	return !MAY_BE_OURS[(unsigned char)path[1]];
 }

@@ -36,7 +36,8 @@ static ALWAYS_INLINE bool is_plain(const char *path)
 		return true;
 	if (path[0] != '/')
 		return likely(!path_is_suspect(path));
-	return likely(path_starts_elsewhere(path)) || (!path_is_suspect(path) && !path_is_ours(path));
+	return likely(path_starts_elsewhere(path)) ||
+	       (!path_is_suspect(path) && !path_is_ours(path));
 }
 
 /* A va_list would forbid that jump. Linux passes the mode alike either way, or else ignores it. */

@@ -96,12 +96,22 @@ static bool proc_is_ours(void)
 	       strtol(self, NULL, 10) == sys(getpid);
 }
 
+/* Otherwise the server would be the first process of a new one, and its end the end of that. */
+static bool children_share_pid_namespace(void)
+{
+	char own[32] = "", children[32] = "";
+
+	sys(readlinkat, AT_FDCWD, "/proc/self/ns/pid", own, sizeof(own) - 1);
+	sys(readlinkat, AT_FDCWD, "/proc/self/ns/pid_for_children", children, sizeof(children) - 1);
+	return strcmp(own, children) == 0;
+}
+
 const char *seccomp_obstacle(void)
 {
 	if (!kernel_can_add_descriptors())
 		return NEEDS "as Linux has it from 5.9";
-	if (!proc_is_ours())
-		return NEEDS "and a /proc of its own PID namespace";
+	if (!proc_is_ours() || !children_share_pid_namespace())
+		return NEEDS "and one PID namespace for itself, its children and /proc";
 	if (yama_scope() > YAMA_DESCENDANTS)
 		return NEEDS "and a kernel.yama.ptrace_scope of 0 or 1";
 	return NULL;
