@@ -113,8 +113,21 @@ class RoundTrips(DumpTest):
         shown = {" ".join(line.split()) for line in self.tool("ibnetdiscover").splitlines()}
         self.assertLessEqual({" ".join(line.split()) for line in CLUSTER.splitlines()}, shown)
 
+    def test_dumps_of_two_rails_in_one_file(self) -> None:
+        self.fabric.up("--hosts", 5, "--rails", 2, "--radix", 4)
+        status = self.fabric.status()
+        reports = [
+            "".join(f"$ dump\n{self.tool(*argv, '-C', f'softband{rail}')}" for rail in (0, 1))
+            for argv in (["ibnetdiscover"], *REPORTS)
+        ]
+        for report in reports:
+            self.assertEqual(self.load(report), "")
+            self.assertEqual(nodes_of(self.fabric.status()), nodes_of(status))
+            self.assertEqual(len(self.fabric.status()["hosts"]), 5)
+
     def test_iblinkinfo_needs_no_lids(self) -> None:
-        self.load(CLUSTER.replace("SwitchX -  Mellanox Technologies\" base", 'other" base'), "--sm", "none")
+        renamed = CLUSTER.replace('SwitchX -  Mellanox Technologies" base', 'other" base')
+        self.load(renamed, "--sm", "none")
         report = self.tool("iblinkinfo")
         self.assertIn("Initialize", report)
         self.assertEqual(self.load(report, "--sm", "none"), "")
@@ -143,12 +156,13 @@ class RoundTrips(DumpTest):
 
 class Routers(DumpTest):
     def test_a_router_is_managed_but_is_no_host(self) -> None:
-        partitions = self.fabric.write("p", "Default=0x7fff: ALL=full;\nA=5: ALL_ROUTERS;\nB=6: 0x32;\n")
-        self.load(CLUSTER, "--partitions", str(partitions))
+        partitions = "Default=0x7fff: ALL=full;\nA=5: ALL_ROUTERS;\nB=6: 0x32;\n"
+        self.load(CLUSTER, "--partitions", str(self.fabric.write("p", partitions)))
         self.assertEqual(len(self.fabric.status()["hosts"]), 3)
         self.assertRegex(self.tool("ibrouters"), r'^Rt\s+: 0x0+30 ports 2 "MF0;gw')
         self.assertIn("0xffff 0x0005 0x0006", self.tool("smpquery", "pkeys", "4"))
-        self.assertRegex(self.tool("saquery", "-p", "--sgid-to-dgid", "fe80::11-fe80::32"), r"dlid\.+4\n")
+        path = self.tool("saquery", "-p", "--sgid-to-dgid", "fe80::11-fe80::32")
+        self.assertRegex(path, r"dlid\.+4\n")
         self.fabric.softband("fault", "port-down", "MF0;gw:SB7780/U1/RT")
         self.assertEqual(self.tool("ibrouters"), "")
 
@@ -156,9 +170,12 @@ class Routers(DumpTest):
 class Slurm(DumpTest):
     def test_jobs_cross_the_tree(self) -> None:
         require("rping")
-        conf = "SwitchName=top Switches=leaf[1-2]\r\nSwitchName=leaf1 \\\r\n Nodes=c[09-10] LinkSpeed=200\r\n"
-        file = self.fabric.write("topology.conf", (conf + "switchname=leaf2 nodes=c11\r\n").encode("utf-16"))
-        self.fabric.up("--topology", file)
+        conf = (
+            "SwitchName=top Switches=leaf[1-2]\r\n"
+            "SwitchName=leaf1 \\\r\n Nodes=c[09-10] LinkSpeed=200\r\n"
+            "switchname=leaf2 nodes=c11\r\n"
+        )
+        self.fabric.up("--topology", self.fabric.write("topology.conf", conf.encode("utf-16")))
         self.assertRegex(self.tool("ibnetdiscover", "-p"), r"4x HDR .* 'c09 softband0' - 'leaf1'")
         self.fabric.start_on("c11", "rping", "-s", "-C", 1)
         self.fabric.wait_listener("c11", 7174)

@@ -84,7 +84,8 @@ class Ethernet(FabricTest):
 
     def test_multicast_needs_no_administrator(self) -> None:
         require("mckey")
-        receiver = self.fabric.start_on("n2", "stdbuf", "-oL", "mckey", "-m", "239.1.2.3", "-b", "n2")
+        mckey = ["stdbuf", "-oL", "mckey", "-m", "239.1.2.3"]
+        receiver = self.fabric.start_on("n2", *mckey, "-b", "n2")
         receiver.wait_output("joined dgid: ::ffff:239.1.2.3")
         self.fabric.run_on("n1", "mckey", "-m", "239.1.2.3", "-b", "n1", "-s")
         receiver.finish()

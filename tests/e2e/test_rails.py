@@ -125,8 +125,9 @@ class Generated(RailsTest):
     def test_addresses_do_not_depend_on_the_number_of_hosts(self) -> None:
         def addresses(*topology: Word) -> list[str]:
             job = ["softband", "status", "n2", "--json"]
-            status = json.loads(self.fabric.softband("run", "--private", *topology, "--", *job).stdout)
-            return [port["address"] for device in status["devices"] for port in device["ports"]]
+            status = self.fabric.softband("run", "--private", *topology, "--", *job).stdout
+            devices = json.loads(status)["devices"]
+            return [port["address"] for device in devices for port in device["ports"]]
 
         for hosts in (2, 100):
             rails = addresses("--hosts", hosts, "--rails", 3)
@@ -152,7 +153,7 @@ class Generated(RailsTest):
             ("--rails 2 --roce 127.0.0.1", 2, "--roce makes one Ethernet host"),
             ("--hosts 2049 --rails 8", 1, "16392 adapters, and the limit is 16384"),
             ("--hosts 17 --radix 4", 1, "hold 16 hosts, not 17"),
-            ("--hosts 2048 --rails 8 --radix 32", 1, "switches with 32 ports, and the limit is 2048"),
+            ("--hosts 2048 --rails 8 --radix 32", 1, "with 32 ports, and the limit is 2048"),
         ]:
             self.assertIn(message, self.fabric.softband("up", *words.split(), status=status).stderr)
 
@@ -191,7 +192,7 @@ class BuiltIn(RailsTest):
 
     def test_ipoib_and_partitions(self) -> None:
         text = "Default=0x7fff, ipoib: ALL=limited, n1=full;\nblue=1, ipoib: ALL=full;\n"
-        self.fabric.up("--hosts", 3, "--rails", 2, "--partitions", self.fabric.write("p.conf", text))
+        self.fabric.up("--hosts", 3, "--rails", 2, "--partitions", self.fabric.write("p", text))
         self.fabric.set("n2", "ipoib.mode=datagram")
         self.ping("127.21.0.2", "fd73:6f66:7463::2", "127.117.0.2", "fd73:6f66:7463:8001::2")
 
@@ -200,7 +201,8 @@ class BuiltIn(RailsTest):
         self.fabric.up("--rails", 2)
         port, data, before = free_port(), os.urandom(1 << 20), self.received("n2")
         sdp: list[Word] = ["softband", "run", "--sdp", "--host"]
-        server = self.fabric.start(*sdp, "n2", "--", "socat", "-u", f"TCP-LISTEN:{port}", "CREATE:got")
+        listen = ["socat", "-u", f"TCP-LISTEN:{port}", "CREATE:got"]
+        server = self.fabric.start(*sdp, "n2", "--", *listen)
         self.fabric.wait_listener("n2", port)
         sent = self.fabric.write("sent", data)
         self.fabric.execute(*sdp, "n1", "--", "socat", "-u", sent, f"TCP:127.21.0.2:{port}")
