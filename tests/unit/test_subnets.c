@@ -10,10 +10,10 @@
 /* Both rails have the LIDs 1, 2 and 3. The second port of n2's second adapter has no cable. */
 static const char RAILS[] = "Switch 4 \"sw1\" # \"sw1\" base port 0 lid 3 lmc 0\n"
 			    "Switch 4 \"sw2\" # \"sw2\" base port 0 lid 3 lmc 0\n"
-			    "Ca 1 \"n1 a\"\n[1] \"sw1\"[1] # lid 1 lmc 0\n"
-			    "Ca 1 \"n1 b\"\n[1] \"sw2\"[1] # lid 1 lmc 0\n"
-			    "Ca 1 \"n2 a\"\n[1] \"sw1\"[2] # lid 2 lmc 0\n"
-			    "Ca 2 \"n2 b\"\n[1] \"sw2\"[2] # lid 2 lmc 0\n";
+			    "Ca 1 \"n1 mlx5_0\"\n[1] \"sw1\"[1] # lid 1 lmc 0\n"
+			    "Ca 1 \"n1 mlx5_1\"\n[1] \"sw2\"[1] # lid 1 lmc 0\n"
+			    "Ca 1 \"n2 mlx5_0\"\n[1] \"sw1\"[2] # lid 2 lmc 0\n"
+			    "Ca 2 \"n2 mlx5_1\"\n[1] \"sw2\"[2] # lid 2 lmc 0\n";
 
 enum {
 	SW1,

@@ -9,6 +9,7 @@
 #include "subnet/topology/naming.h"
 #include "unit/support/sim.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -82,9 +83,12 @@ static void check_routes_from(const struct fabric *fabric, uint32_t from, const 
 		                    (on_switch(fabric, next) &&
 		                     islands[fabric->ports[next].node] ==
 		                             islands[fabric->ports[port->peer].node]);
+		const uint16_t lid = (uint16_t)(port->lid + (1U << port->lmc) - 1);
 
-		route_probe(fabric, from, (uint16_t)(port->lid + (1U << port->lmc) - 1), &way);
-		assert_int_equal(way.target, joined ? to : NO_INDEX);
+		route_probe(fabric, from, lid, &way);
+		assert_int_equal(way.target == to, joined);
+		/* A port of another subnet may have the same LID. */
+		assert_true(way.target == NO_INDEX || port_has_lid(&fabric->ports[way.target], lid));
 	}
 }
 
