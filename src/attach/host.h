@@ -8,8 +8,8 @@
 #include <stdio.h>
 
 enum {
-	/* Far above the machine's own, also in the 15 bits that Open MPI keeps of it. */
-	FIRST_INTERFACE_INDEX = (1 << 24) + 30000,
+	/* Far above the machine's own, but within the 15 bits that Open MPI keeps of it. */
+	FIRST_INTERFACE_INDEX = 30000,
 	MANAGED_PORTS_MAX = 64, /* that have umad and issm devices, on one host */
 	INTERFACE_FLAGS = IFF_UP | IFF_BROADCAST | IFF_MULTICAST,
 };

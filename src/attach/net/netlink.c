@@ -94,8 +94,9 @@ static ssize_t send_request(struct file *file, int fd, const struct msghdr *mess
 		return -ENOBUFS;
 	pending->request = request;
 	pthread_mutex_lock(&netlink->lock);
-	const long result = family->replaces_kernel ? send_dummy(fd, request.header.nlmsg_seq)
-	                                            : sys(sendmsg, fd, message, flags);
+	const long result = family->replaces_kernel || !request_is_dump(&request)
+	                            ? send_dummy(fd, request.header.nlmsg_seq)
+	                            : sys(sendmsg, fd, message, flags);
 
 	list_append(&netlink->requests, &pending->link);
 	netlink->pending_count++;
@@ -107,10 +108,15 @@ static ssize_t send_request(struct file *file, int fd, const struct msghdr *mess
 	return result < 0 ? result : (ssize_t)length;
 }
 
+static bool ends_answer(const struct nlmsghdr *message)
+{
+	return message->nlmsg_type == NLMSG_DONE || message->nlmsg_type == NLMSG_ERROR;
+}
+
 static struct pending *pending_ended_by(const struct netlink *netlink,
                                         const struct nlmsghdr *message)
 {
-	if (message->nlmsg_type == NLMSG_DONE || message->nlmsg_type == NLMSG_ERROR)
+	if (ends_answer(message))
 		list_for_each(struct pending, pending, &netlink->requests, link)
 			if (pending->request.header.nlmsg_seq == message->nlmsg_seq)
 				return pending;
@@ -191,7 +197,8 @@ static void prepare_reply(struct netlink *netlink, int fd, size_t size)
 		drop_reply(netlink);
 }
 
-/* Whole messages. Linux too sends an acknowledgement on its own, and callers count on that. */
+/* Whole messages. Linux too sends the one that ends an answer on its own, and callers count on
+ * that. */
 static size_t next_datagram(const struct netlink *netlink)
 {
 	size_t size = 0;
@@ -200,8 +207,7 @@ static size_t next_datagram(const struct netlink *netlink)
 		const struct nlmsghdr *message =
 			(const struct nlmsghdr *)(netlink->reply.bytes + netlink->delivered + size);
 
-		if (size && (size + message->nlmsg_len > DATAGRAM_SIZE ||
-		             message->nlmsg_type == NLMSG_ERROR))
+		if (size && (size + message->nlmsg_len > DATAGRAM_SIZE || ends_answer(message)))
 			break;
 		size += NLMSG_ALIGN(message->nlmsg_len);
 	}

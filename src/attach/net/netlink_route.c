@@ -1,6 +1,7 @@
-/* The host's interfaces among the kernel's links and addresses, for `ip link` and `ip address`. */
+/* The host's interfaces among the kernel's links, addresses and routes, as `ip` shows them. */
 #include "attach/net/interface.h"
 #include "attach/net/netlink.h"
+#include "attach/net/routes.h"
 
 #include <errno.h>
 #include <linux/if.h>
@@ -99,6 +100,8 @@ static bool concerns_us(const struct netlink_request *request)
 	const struct ifaddrmsg subject = subject_of(request);
 	struct interface interface;
 
+	if (request->header.nlmsg_type == RTM_GETROUTE)
+		return routes_concern(request);
 	if (request->header.nlmsg_type == RTM_GETLINK)
 		return request_is_dump(request) ? !is_filtered(request)
 		                                : find_link(request, &interface);
@@ -111,6 +114,8 @@ static int answer(const struct netlink_request *request, struct netlink_reply *r
 	const struct ifaddrmsg subject = subject_of(request);
 	struct interface interface;
 
+	if (request->header.nlmsg_type == RTM_GETROUTE)
+		return routes_answer(request, reply);
 	if (!request_is_dump(request)) {
 		if (!find_link(request, &interface))
 			return -ENODEV;

@@ -163,6 +163,11 @@ void seed_netlink(uint8_t lead)
 		struct nlattr attribute;
 		char name[4];
 	} named = { .attribute = { 8, IFLA_IFNAME }, .name = "ib1" };
+	const struct {
+		struct rtmsg header;
+		struct nlattr attribute;
+		uint8_t destination[4];
+	} route = { { .rtm_family = AF_INET }, { 8, RTA_DST }, { 127, 11, 0, 2 } };
 
 	for (unsigned command = 1; command <= RDMA_NLDEV_CMD_RES_SRQ_GET; command++)
 		seed_request(lead, RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command), NLM_F_DUMP, NULL, 0);
@@ -170,6 +175,8 @@ void seed_netlink(uint8_t lead)
 	             subject, sizeof(subject));
 	seed_request(lead, RTM_GETLINK, NLM_F_ACK, &named, sizeof(named));
 	seed_request(lead, RTM_GETLINK, NLM_F_DUMP, &named, sizeof(named.link));
+	seed_request(lead, RTM_GETROUTE, 0, &route, sizeof(route));
+	seed_request(lead, RTM_GETROUTE, NLM_F_DUMP, &route, sizeof(route.header));
 	seed_request(lead, RTM_GETADDR, NLM_F_DUMP,
 	             &(struct ifaddrmsg){ .ifa_index = FIRST_INTERFACE_INDEX },
 	             sizeof(struct ifaddrmsg));
