@@ -7,7 +7,8 @@ from rig import Word
 
 HOSTS = ["n1", "n2", "n3", "n4"]
 MIB = 1 << 20
-# A rank over libfabric unmaps a pool of this size as it ends, and a message may still land there.
+# UCX unmaps its pool of UD receive buffers, which has this size, before it destroys their QP. A
+# datagram from a rank that ends later lands there.
 LATE_MESSAGE = re.compile(r"\(544768 bytes at \w+\), but the program no longer maps")
 
 
