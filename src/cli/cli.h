@@ -31,6 +31,7 @@ int cmd_srp(int argc, char **argv);
 int cmd_queues(int argc, char **argv);
 int cmd_why(int argc, char **argv);
 int cmd_rsh(int argc, char **argv);
+int cmd_ssh(int argc, char **argv);
 int cmd_ibdev2netdev(int argc, char **argv);
 int cmd_show_gids(int argc, char **argv);
 int cmd_negotiate(int argc, char **argv);

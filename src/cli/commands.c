@@ -201,8 +201,10 @@ static const struct command COMMANDS[] = {
 	{ "rsh", cmd_rsh, "run a shell command on a host, in place of ssh",
 	  "softband rsh [SSH-OPTION...] [USER@]HOST COMMAND...",
 	  "Like ssh, it joins the words and hands them to a shell, and exits with 255 if it fails\n"
-	  "itself. The working folder and the environment stay, and the machine's name is HOST.\n"
-	  "  mpirun --mca plm_rsh_agent 'softband rsh' --host n1,n2,n3,n4 PROGRAM\n" },
+	  "itself. The working folder and the environment stay, and the machine's name is HOST.\n" },
+	{ "ssh", cmd_ssh, "run a shell command on a host, or by ssh on another machine",
+	  "softband ssh [SSH-OPTION...] [USER@]HOST COMMAND...",
+	  "Under `run`, Open MPI and MPICH log in with it unless they are told otherwise.\n" },
 	{ "negotiate", cmd_negotiate, "give a program on real RDMA devices the MTU veto and retry",
 	  "softband negotiate [--mtu MTU] [--verbose] [--] COMMAND...",
 	  "Becomes COMMAND, and needs no fabric. A listener vetoes a request above its port's MTU,\n"

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "daemon/installed.h"
+#include "subnet/directory.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,6 +14,7 @@
 #include <unistd.h>
 
 #define TOOLS_STEM "/softband-tools-"
+#define SSH_TOOL "softband-ssh"
 #define DEFAULT_PATH "/bin:/usr/bin"
 
 static const struct {
@@ -22,6 +24,7 @@ static const struct {
 	{ "ibdev2netdev", "ibdev2netdev", true },
 	{ "show_gids", "show_gids", true },
 	{ "softband-rsh", "rsh", true },
+	{ SSH_TOOL, "ssh", true },
 	{ "softband", NULL, true },
 	{ "ssh", "rsh", false },
 	{ "rsh", "rsh", false },
@@ -64,12 +67,27 @@ static bool has_entry(const char *list, const char *entry)
 	return false;
 }
 
+/* By its whole path, since a script may set a PATH of its own, unless Open MPI would split that. */
+static bool export_ssh(const char *place)
+{
+	/* Of the two variables that MPICH's launcher reads, this is the one that yields. */
+	const char *const hydra = "HYDRA_BOOTSTRAP_EXEC", *old = getenv(hydra);
+	char path[PATH_MAX + sizeof(SSH_TOOL)] = SSH_TOOL;
+
+	if (!strpbrk(place, " \t:#\"'"))
+		snprintf(path, sizeof(path), "%s/" SSH_TOOL, place);
+	return setenv(ENV_SSH, path, true) == 0 &&
+	       setenv(hydra, path, old && strcmp(basename(old), SSH_TOOL) == 0) == 0;
+}
+
 int tools_export(const char *parent, struct error *err)
 {
 	const char *old = getenv("PATH") ?: DEFAULT_PATH;
 	char place[PATH_MAX], *list;
 	int result = make_links(parent, place, err);
 
+	if (result == 0 && !export_ssh(place))
+		return fail(err, errno, "cannot set the environment: %m");
 	/* PATH has no way to quote a colon. */
 	if (result != 0 || strchr(place, ':') || has_entry(old, place))
 		return result;

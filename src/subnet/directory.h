@@ -11,7 +11,8 @@
 #define ENV_HOST "SOFTBAND_HOST"
 #define ENV_LEASE "SOFTBAND_LEASE"
 #define ENV_DEVICE "SOFTBAND_DEVICE"           /* names the devices of a new fabric */
-#define ENV_LOGIN "SOFTBAND_LOGIN"             /* set by `rsh` */
+#define ENV_LOGIN "SOFTBAND_LOGIN"             /* the machine goes by the host's name */
+#define ENV_SSH "SOFTBAND_SSH"                 /* the program that launchers log in with */
 #define ENV_COMMAND_PID "SOFTBAND_COMMAND_PID" /* the process that `run` became */
 #define ENV_IPOIB "SOFTBAND_IPOIB" /* the directory of the fabric in whose namespaces we are */
 #define ENV_JOB "SOFTBAND_JOB"     /* the directory of the private job that a program belongs to */

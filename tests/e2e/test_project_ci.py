@@ -23,7 +23,7 @@ SOURCES = {
 import glob, os, socket, subprocess, threading
 near, far = socket.socketpair()
 near.sendmsg([b"a", b"b"])
-print(far.recv(9), socket.gethostname(), threading.active_count(), near.fileno())
+print(far.recv(9), os.uname().release, threading.active_count(), near.fileno())
 print(len(os.listdir("/proc/self/task")), sorted(glob.glob("/dev/nul*")), os.getcwd())
 print(subprocess.run(["true"], env={}), sum(len(files) for _, _, files in os.walk("/etc")))
 """,

@@ -1,5 +1,6 @@
 /* Point-to-point, collective and one-sided MPI calls, each with its result checked. */
 #include <mpi.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +9,13 @@ enum {
 	WORDS_MAX = 1 << 17,
 	ADDITIONS = 10,
 };
+
+/* Between nodes, MPICH 5.0.2 over UCX may never complete such a receive, on TCP too. */
+#ifdef MPICH
+#define WILD_SOURCE(rank) (rank)
+#else
+#define WILD_SOURCE(rank) MPI_ANY_SOURCE
+#endif
 
 /* Inline, eager in one packet and in several, and by rendezvous. */
 static const int COUNTS[] = { 1, 100, 3000, WORDS_MAX };
@@ -47,7 +55,8 @@ static void point_to_point(const struct job *job, int count)
 	             job->left, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 	expect_words("MPI_Sendrecv", job->in, count, job->left, 0);
 	MPI_Issend(job->out, count, MPI_INT64_T, job->left, 1, MPI_COMM_WORLD, &requests[0]);
-	MPI_Irecv(job->in, count, MPI_INT64_T, MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, &requests[1]);
+	MPI_Irecv(job->in, count, MPI_INT64_T, WILD_SOURCE(job->right), 1, MPI_COMM_WORLD,
+	          &requests[1]);
 	MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
 	expect_words("MPI_Issend", job->in, count, job->right, 0);
 }

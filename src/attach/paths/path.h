@@ -14,13 +14,14 @@ static inline bool path_is_null(const char *path)
 }
 
 /*
- * Whether an absolute path is neither ours nor suspect, by its first letter. It has no branch,
- * since after a system call each one is mispredicted.
+ * Whether an absolute path is neither ours, suspect nor the boot ID, by its first letter. It has no
+ * branch, since after a system call each one is mispredicted.
  */
 static inline bool path_starts_elsewhere(const char *path)
 {
 	static const bool MAY_BE_OURS[UCHAR_MAX + 1] = {
-		['/'] = true, ['.'] = true, ['d'] = true, ['r'] = true, ['s'] = true, ['v'] = true
+		['/'] = true, ['.'] = true, ['d'] = true, ['p'] = true,
+		['r'] = true, ['s'] = true, ['v'] = true
 	};
 
 	return !MAY_BE_OURS[(unsigned char)path[1]];

@@ -1,4 +1,4 @@
-/* After `softband rsh` the machine goes by its host's name, as launchers expect of a login. */
+/* The machine goes by its host's name, which is how launchers and MPIs tell hosts apart. */
 #include "attach/real.h"
 #include "base/text.h"
 #include "subnet/directory.h"

@@ -2,6 +2,8 @@
 #include "attach/paths/manager_files.h"
 #include "attach/paths/redirect.h"
 #include "attach/real.h"
+#include "attach/site/site.h"
+#include "base/sys.h"
 
 #include <string.h>
 
@@ -23,6 +25,13 @@ static int open_ours(const char *path, int flags, mode_t mode)
  */
 static NEVER_INLINE int open_suspect(int directory, const char *path, int flags, mode_t mode)
 {
+	const bool reads_boot_id = path_is_boot_id(path) && !(flags & (O_ACCMODE | O_PATH));
+	const int boot_id = reads_boot_id ? site_open(path) : -1;
+
+	if (boot_id >= 0) {
+		sys(fcntl, boot_id, F_SETFD, flags & O_CLOEXEC ? FD_CLOEXEC : 0);
+		return boot_id;
+	}
 	path = PLAIN(directory, path);
 	if (path_is_ours(path))
 		return open_ours(path, flags, mode);
@@ -37,7 +46,7 @@ static ALWAYS_INLINE bool is_plain(const char *path)
 	if (path[0] != '/')
 		return likely(!path_is_suspect(path));
 	return likely(path_starts_elsewhere(path)) ||
-	       (!path_is_suspect(path) && !path_is_ours(path));
+	       (!path_is_suspect(path) && !path_is_ours(path) && !path_is_boot_id(path));
 }
 
 /* A va_list would forbid that jump. Linux passes the mode alike either way, or else ignores it. */
@@ -73,11 +82,30 @@ EXPORT int __openat_2(int directory, const char *path, int flags)
 }
 EXPORT_ALIAS(__openat64_2, __openat_2);
 
+static bool writes(const char *mode)
+{
+	return mode[0] != 'r' || strchr(mode, '+');
+}
+
+static FILE *open_site_file(const char *path, const char *mode)
+{
+	const int fd = site_open(path);
+	FILE *stream = fd < 0 ? NULL : real()->fdopen(fd, mode);
+
+	if (!stream)
+		sys_close(fd);
+	return stream;
+}
+
 EXPORT FILE *fopen(const char *path, const char *mode)
 {
+	FILE *stream;
+
+	if (unlikely(path_is_boot_id(path) || path_may_be_settings(path)) && !writes(mode) &&
+	    (stream = open_site_file(path, mode)))
+		return stream;
 	path = PLAIN(AT_FDCWD, path);
-	if (path_is_ours(path) && (mode[0] != 'r' || strchr(mode, '+')) &&
-	    !path_is_managers(path)) {
+	if (path_is_ours(path) && writes(mode) && !path_is_managers(path)) {
 		errno = EACCES;
 		return NULL;
 	}

@@ -1,20 +1,20 @@
 /* `softband rsh`: ssh's command line, for launchers that log in to each host. */
+#include "cli/run/rsh.h"
+
+#include "base/sys.h"
 #include "cli/cli.h"
 #include "cli/run/run.h"
 #include "subnet/directory.h"
+#include "subnet/selection.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
-#define SSH_OPTIONS "+:1246AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:p:Q:R:S:W:w:"
 /* These ask for something other than a command. The rest concern the way there, and are moot. */
 #define REFUSED_OPTIONS "DGLNOQRsVWw"
-
-enum {
-	EXIT_SSH_FAILED = 255
-};
 
 struct login {
 	bool without_input, in_background;
@@ -74,6 +74,34 @@ static char *choose_shell(void)
 	return access(bash, X_OK) == 0 ? bash : sh;
 }
 
+bool rsh_finds_host(const char *name)
+{
+	const int directory = directory_open(false, NULL, NULL);
+	struct fabric fabric;
+	struct error err;
+	uint32_t host;
+	bool found = false;
+
+	if (directory >= 0 && fabric_open(&fabric, directory, NULL) == 0) {
+		found = host_lookup(&fabric, name, &host, &err) == 0;
+		fabric_close(&fabric);
+	}
+	sys_close(directory);
+	return found;
+}
+
+const char *rsh_host(const char *destination)
+{
+	const char *user = strrchr(destination, '@'), *host = user ? user + 1 : destination;
+	struct utsname machine = { 0 };
+
+	sys(uname, &machine); /* the preload would give a host's name */
+	const bool is_own = strcasecmp(host, "localhost") == 0 || strcmp(host, "127.0.0.1") == 0 ||
+	                    (strcasecmp(host, machine.nodename) == 0 && !rsh_finds_host(host));
+
+	return is_own ? NULL : host;
+}
+
 int cmd_rsh(int argc, char **argv)
 {
 	struct login login = { 0 };
@@ -85,7 +113,7 @@ int cmd_rsh(int argc, char **argv)
 		cli_usage("rsh", "expected a host");
 		return EXIT_SSH_FAILED;
 	}
-	const char *user = strrchr(argv[optind], '@'), *host = user ? user + 1 : argv[optind];
+	const char *host = rsh_host(argv[optind]);
 
 	/* ssh takes options after the host too. */
 	argc -= optind;
@@ -96,9 +124,6 @@ int cmd_rsh(int argc, char **argv)
 	char *command[] = { choose_shell(), optind < argc ? (char[]){ "-c" } : NULL,
 		            join_words(argv + optind), NULL };
 
-	/* To a script on a host, localhost is that host. */
-	if (strcasecmp(host, "localhost") == 0 || strcmp(host, "127.0.0.1") == 0)
-		host = NULL;
 	const bool logs_in = setenv(ENV_LOGIN, "1", true) == 0;
 
 	if (run_join(host, &err) < 0)

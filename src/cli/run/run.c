@@ -8,6 +8,7 @@
 #include "link/power.h"
 #include "sm/builtin.h"
 #include "subnet/address.h"
+#include "subnet/ethernet.h"
 #include "subnet/selection.h"
 #include "subnet/traffic.h"
 
@@ -59,6 +60,9 @@ static int enter_host(const struct directory *directory, const struct fabric *fa
 	/* The driver, whose QPs these are, may have been started by another job. */
 	if (request->ipoib)
 		traffic_leave_mark(TRAFFIC_CONNECTED);
+	/* Other machines know the host of a networked fabric by the machine's name. */
+	if ((request->host || !fabric_is_networked(fabric)) && !cli_setenv(ENV_LOGIN, "1"))
+		return fail(err, errno, "cannot set the environment: %m");
 	return run_export(directory, library, fabric, host, automatic ? lease : NULL, err);
 }
 

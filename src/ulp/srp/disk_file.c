@@ -19,6 +19,7 @@
 #include <sys/ioctl.h>
 #include <sys/statfs.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 
 enum {
 	RING_ENTRIES = 256,
@@ -237,10 +238,12 @@ bool disk_queue_poll(struct disk_queue *queue)
 
 static uint64_t identify(const char *path)
 {
-	char machine[HOST_NAME_MAX + 1] = "", resolved[PATH_MAX];
+	struct utsname machine = { 0 };
+	char resolved[PATH_MAX];
 
-	gethostname(machine, sizeof(machine) - 1);
-	return text_hash(text_hash(0, machine), realpath(path, resolved) ? resolved : path);
+	sys(uname, &machine); /* the preload would give a host's name */
+	return text_hash(text_hash(0, machine.nodename),
+	                 realpath(path, resolved) ? resolved : path);
 }
 
 static int measure(struct disk_file *file, const char *path, uint32_t *spare_bytes,
