@@ -88,7 +88,8 @@ static void check_routes_from(const struct fabric *fabric, uint32_t from, const 
 		route_probe(fabric, from, lid, &way);
 		assert_int_equal(way.target == to, joined);
 		/* A port of another subnet may have the same LID. */
-		assert_true(way.target == NO_INDEX || port_has_lid(&fabric->ports[way.target], lid));
+		assert_true(way.target == NO_INDEX ||
+		            port_has_lid(&fabric->ports[way.target], lid));
 	}
 }
 
