@@ -181,7 +181,7 @@ static void read_link_rate(const struct reader *reader, struct scanner token,
 {
 	const uint8_t width = scan_width(&token);
 
-	if (!width && !(scan_char(&token, '?') && scan_char(&token, '?')))
+	if (!width && !scan_unknown_width(&token))
 		return;
 	/* A net file's remark may have a width alone. */
 	const bool names_speed = !scan_end(&token);

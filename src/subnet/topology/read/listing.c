@@ -197,7 +197,7 @@ static int make_node(struct draft *draft, struct mentions mentions)
 	result = result
 	                 ?: draft_add_node(draft, sum.line, sum.type, sum.port_count ?: sum.number,
 	                                   &node);
-	if (result < 0)
+	if (result)
 		return result;
 	node->guid = sum.node_guid ?: sum.guid;
 	node->system_guid = sum.system_guid;

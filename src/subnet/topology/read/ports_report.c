@@ -67,7 +67,7 @@ static int read_link(struct listing *listing, struct scanner line)
 	if (read_end(reader, &line, &link.near) < 0)
 		return -EINVAL;
 	link.width = scan_width(&line);
-	if (!link.width && !(scan_char(&line, '?') && scan_char(&line, '?')))
+	if (!link.width && !scan_unknown_width(&line))
 		return reader_expected(reader, line, "a width such as 4x");
 	link.speed = (uint16_t)scan_speed(&line);
 	if (!scan_char(&line, '-')) {

@@ -124,6 +124,15 @@ uint8_t scan_width(struct scanner *line)
 	return (uint8_t)lanes;
 }
 
+bool scan_unknown_width(struct scanner *line)
+{
+	unsigned marks = 0;
+
+	while (marks < 2 && scan_char(line, '?'))
+		marks++;
+	return marks == 2;
+}
+
 enum link_speed scan_speed(struct scanner *line)
 {
 	/* Some tools print a lane's data rate, and others its signalling rate. */

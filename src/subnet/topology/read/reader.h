@@ -44,5 +44,7 @@ bool scan_any(struct scanner *line, const char *const *words);
 bool scan_guid(struct scanner *line, uint64_t *guid);
 /* "4x". Zero, without moving, for anything else. */
 uint8_t scan_width(struct scanner *line);
+/* "??", from a tool that is older than the link. */
+bool scan_unknown_width(struct scanner *line);
 /* Takes a word such as "QDR", or a lane's Gb/s such as "25.78125". Zero if it is no speed. */
 enum link_speed scan_speed(struct scanner *line);
