@@ -7,7 +7,7 @@ from typing import Any
 from harness import FabricTest, free_port, require
 
 DEVICE = "/sys/class/infiniband/mlx5_0"
-PARENT = "/sys/devices/softband/hca0"
+PARENT = "/sys/devices/pci5b00:00/5b00:00:00.0/5b00:01:00.0"
 TWO_ADAPTERS = """
 Switch 3 "sw"
 [1] "a"[1]
@@ -57,7 +57,7 @@ class Paths(Looking):
             readlink {DEVICE}; realpath {DEVICE}/device; ls {DEVICE}/device/net
             realpath -P {DEVICE}/../..; cat {DEVICE}/../../numa_node
             cat {DEVICE}/ports/1/gid_attrs/ndevs/0; stat -c %F /dev/infiniband/uverbs0"""
-        link = "../../devices/softband/hca0/infiniband/mlx5_0"
+        link = f"../..{PARENT.removeprefix('/sys')}/infiniband/mlx5_0"
         self.assertEqual(
             self.sh(script), [link, PARENT, "ib0", PARENT, "0", "ib0", "character special file"]
         )
@@ -88,7 +88,7 @@ class Paths(Looking):
         script = f"""
             cd {DEVICE}/ports/1; /bin/pwd; cat state
             softband fault port-down n2 >/dev/null; cat state
-            echo 1 >lid || echo refused; ls -d ../../../../../../../../proc"""
+            echo 1 >lid || echo refused; ls -d ../../../../../../../../../proc"""
         folder = f"{PARENT}/infiniband/mlx5_0/ports/1"
         self.assertEqual(self.sh(script)[:4], [folder, "4: ACTIVE", "1: DOWN", "refused"])
 

@@ -31,11 +31,20 @@ static bool is_interface(const char *name)
 	return name && name[0] == 'i' && name[1] == 'b' && name[2] >= '0' && name[2] <= '9';
 }
 
-/* ibsrpdm and srp_daemon give up without it, and a kernel that has no SCSI lacks it. */
-static bool is_missing_scsi_class(const char *path)
+/* A kernel without SCSI or PCI lacks these. ibsrpdm and srp_daemon give up without the first. */
+static bool is_under_missing(const char *path, const char *directory)
 {
-	return is_under(path, "/sys/class/scsi_host") &&
-	       sys(faccessat, AT_FDCWD, "/sys/class/scsi_host", F_OK) == -ENOENT;
+	return is_under(path, directory) && sys(faccessat, AT_FDCWD, directory, F_OK) == -ENOENT;
+}
+
+static bool is_our_pci(const char *path)
+{
+	return path_after(path, "/sys/devices/pci" PCI_DOMAIN) ||
+	       path_after(path, "/sys/bus/pci/devices/" PCI_DOMAIN) ||
+	       path_after(path, "/sys/class/pci_bus/" PCI_DOMAIN) ||
+	       is_under(path, "/sys/bus/pci/drivers/" PCI_DRIVER) ||
+	       is_under_missing(path, "/sys/bus/pci") ||
+	       is_under_missing(path, "/sys/class/pci_bus");
 }
 
 bool path_is_ours(const char *path)
@@ -49,10 +58,10 @@ bool path_is_ours(const char *path)
 	if (path[1] != 's' || !path_after(path, "/sys/"))
 		return false;
 	return path_after(path, "/sys/class/infiniband") ||
-	       is_under(path, "/sys/class/misc/rdma_cm") ||
-	       is_under(path, "/sys/devices/softband") ||
+	       is_under(path, "/sys/class/misc/rdma_cm") || is_our_pci(path) ||
 	       is_interface(path_after(path, "/sys/class/net/")) ||
-	       is_under(path, "/sys/devices/virtual/misc/rdma_cm") || is_missing_scsi_class(path);
+	       is_under(path, "/sys/devices/virtual/misc/rdma_cm") ||
+	       is_under_missing(path, "/sys/class/scsi_host");
 }
 
 /* Each path of ours has one of these parts. The last is where a walk needs fresh values. */
@@ -61,10 +70,14 @@ static bool is_distinctive(const char *part)
 	switch (part[0]) {
 	case 'i':
 		return is_interface(part) || path_after(part, "infiniband");
+	case '5':
+		return path_after(part, PCI_DOMAIN);
+	case 'p':
+		return path_after(part, "pci" PCI_DOMAIN);
 	case 'r':
 		return is_under(part, "rdma_cm");
 	case 's':
-		return is_under(part, "softband") || is_under(part, "scsi_host");
+		return is_under(part, PCI_DRIVER) || is_under(part, "scsi_host");
 	case 'h':
 		return is_under(part, "hw_counters");
 	default:

@@ -5,7 +5,19 @@
 #include "attach/paths/tree.h"
 
 #define SYSFS_STORE "sysfs" /* in the fabric's directory */
-#define SYSFS_ADAPTER "devices/softband/hca%u"
+/* Paths are told apart by their text, so our PCI domain is one that machines do not use. */
+#define PCI_DOMAIN "5b00:"
+#define PCI_DRIVER "softband"
+
+struct pci_text {
+	char text[80];
+};
+
+/* Of the host's adapter with this index: its address, and its directory under /sys. */
+struct pci_text sysfs_pci_address(unsigned adapter);
+struct pci_text sysfs_adapter(unsigned adapter);
+void sysfs_write_pci(struct tree *tree, const struct fabric *fabric, uint32_t node,
+                     unsigned adapter);
 
 /* Gives the directory that stands for "/", and returns the length of its path. */
 size_t sysfs_root(const struct view *view, char root[PATH_MAX]);

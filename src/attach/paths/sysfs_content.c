@@ -11,7 +11,7 @@
 #include <rdma/ib_user_verbs.h>
 #include <rdma/rdma_user_cm.h>
 
-#define DEVICE SYSFS_ADAPTER "/infiniband/%s"
+#define DEVICE "%s/infiniband/%s"
 #define PORT "sys/" DEVICE "/ports/%u"
 
 enum {
@@ -46,7 +46,8 @@ static const struct port *port_of(const struct adapter *adapter, uint8_t number)
 static void enter_port(struct tree *tree, const struct adapter *adapter, uint8_t number,
                        const char *below)
 {
-	tree_enter(tree, PORT "%s", adapter->index, adapter->node->device, number, below);
+	tree_enter(tree, PORT "%s", sysfs_adapter(adapter->index).text, adapter->node->device,
+	           number, below);
 }
 
 static void write_device_number(struct tree *tree, dev_t device)
@@ -159,24 +160,15 @@ static void write_verbs_device(struct tree *tree, const struct adapter *adapter)
 	char name[NAME_SIZE];
 
 	snprintf(name, sizeof(name), "uverbs%u", adapter->index);
-	tree_enter(tree, "sys/" SYSFS_ADAPTER "/infiniband_verbs/%s", adapter->index, name);
-	tree_link(tree, "device", "../../../hca%u", adapter->index);
+	tree_enter(tree, "sys/%s/infiniband_verbs/%s", sysfs_adapter(adapter->index).text, name);
+	tree_link(tree, "device", "../../../%s", sysfs_pci_address(adapter->index).text);
 	tree_text(tree, "ibdev", "%s", adapter->node->device);
 	tree_text(tree, "abi_version", "%d", DRIVER_ABI_VERSION);
 	write_device_number(tree, DEVICE_UVERBS(adapter->index));
 	tree_enter(tree, "sys/class/infiniband_verbs");
-	tree_link(tree, name, "../../" SYSFS_ADAPTER "/infiniband_verbs/%s", adapter->index, name);
+	tree_link(tree, name, "../../%s/infiniband_verbs/%s", sysfs_adapter(adapter->index).text,
+	          name);
 	write_device_node(tree, name);
-}
-
-/* Scripts hand the node to numactl, and every machine has node 0. All CPUs are as near. */
-static void write_locality(struct tree *tree)
-{
-	char cpus[TREE_PATH_SIZE];
-
-	tree_text(tree, "numa_node", "0");
-	if (sys_read_text(AT_FDCWD, "/sys/devices/system/cpu/online", cpus, sizeof(cpus)) > 0)
-		tree_text(tree, "local_cpulist", "%.*s", (int)strcspn(cpus, "\n"), cpus);
 }
 
 static void write_adapter(struct tree *tree, const struct adapter *adapter)
@@ -184,13 +176,9 @@ static void write_adapter(struct tree *tree, const struct adapter *adapter)
 	const struct node *node = adapter->node;
 	const struct adapter_model *model = adapter_of(adapter->fabric, adapter->node_index);
 
-	tree_enter(tree, "sys/" SYSFS_ADAPTER, adapter->index);
-	tree_text(tree, "modalias", "platform:softband"); /* no other provider may claim it */
-	tree_text(tree, "vendor", "0x%04x", model->pci_vendor);
-	tree_text(tree, "device", "0x%04x", model->vendor_part_id);
-	write_locality(tree);
-	tree_enter(tree, "sys/" DEVICE, adapter->index, node->device);
-	tree_link(tree, "device", "../../../hca%u", adapter->index);
+	sysfs_write_pci(tree, adapter->fabric, adapter->node_index, adapter->index);
+	tree_enter(tree, "sys/" DEVICE, sysfs_adapter(adapter->index).text, node->device);
+	tree_link(tree, "device", "../../../%s", sysfs_pci_address(adapter->index).text);
 	tree_text(tree, "uevent", "NAME=%s", node->device);
 	tree_text(tree, "node_type", "%d: CA", NODE_ADAPTER);
 	tree_text(tree, "node_guid", "%s", quad(node->guid).text);
@@ -203,7 +191,8 @@ static void write_adapter(struct tree *tree, const struct adapter *adapter)
 	if (*model->board_id)
 		tree_text(tree, "board_id", "%s", model->board_id);
 	tree_enter(tree, "sys/class/infiniband");
-	tree_link(tree, node->device, "../../" DEVICE, adapter->index, node->device);
+	tree_link(tree, node->device, "../../" DEVICE, sysfs_adapter(adapter->index).text,
+	          node->device);
 	write_verbs_device(tree, adapter);
 }
 

@@ -7,7 +7,7 @@
 static void enter(struct tree *tree, unsigned adapter, const struct interface *interface,
                   const char *below)
 {
-	tree_enter(tree, "sys/" SYSFS_ADAPTER "/net/%s%s", adapter, interface->name, below);
+	tree_enter(tree, "sys/%s/net/%s%s", sysfs_adapter(adapter).text, interface->name, below);
 }
 
 static void write_link_address(struct tree *tree, const char *name, const uint8_t *bytes,
@@ -57,12 +57,12 @@ void sysfs_write_interface(struct tree *tree, unsigned adapter, const struct fab
 	const struct interface interface = interface_of(fabric, port);
 
 	if (fabric_is_networked(fabric)) {
-		tree_enter(tree, "sys/" SYSFS_ADAPTER "/net", adapter);
+		tree_enter(tree, "sys/%s/net", sysfs_adapter(adapter).text);
 		tree_link(tree, interface.name, "/sys/class/net/%s", interface.name);
 		return;
 	}
 	enter(tree, adapter, &interface, "");
-	tree_link(tree, "device", "../../../hca%u", adapter);
+	tree_link(tree, "device", "../../../%s", sysfs_pci_address(adapter).text);
 	tree_text(tree, "uevent", "INTERFACE=%s\nIFINDEX=%u", interface.name, interface.index);
 	tree_text(tree, "type", "%u", interface.type);
 	tree_text(tree, "addr_len", "%u", interface.link_size);
@@ -76,5 +76,6 @@ void sysfs_write_interface(struct tree *tree, unsigned adapter, const struct fab
 	enter(tree, adapter, &interface, "/statistics");
 	write_statistics(tree);
 	tree_enter(tree, "sys/class/net");
-	tree_link(tree, interface.name, "../../" SYSFS_ADAPTER "/net/%s", adapter, interface.name);
+	tree_link(tree, interface.name, "../../%s/net/%s", sysfs_adapter(adapter).text,
+	          interface.name);
 }

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/sys.h"
-#include "base/text.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -10,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 
 #define FORMAT_INTO(text, format)                                                                  \
 	do {                                                                                       \
@@ -84,13 +84,11 @@ void tree_sweep_store(const struct tree *tree)
 	}
 }
 
-static void write_draft(struct tree *tree, const char *draft, const char *text)
+static void write_draft(struct tree *tree, const char *draft, struct iovec content)
 {
 	const int fd = (int)sys(openat, tree->store, draft, O_WRONLY | O_CREAT | O_CLOEXEC, 0444);
-	char line[TREE_PATH_SIZE + 1];
-	const int length = snprintf(line, sizeof(line), "%s\n", text);
 
-	note(tree, fd < 0 ? fd : sys(write, fd, line, (size_t)length));
+	note(tree, fd < 0 ? fd : sys(write, fd, content.iov_base, content.iov_len));
 	sys_close(fd);
 }
 
@@ -102,11 +100,14 @@ static void publish(struct tree *tree, const char *draft, int directory, const c
 	sys(unlinkat, tree->store, draft, 0);
 }
 
-static void put_stored(struct tree *tree, const char *path, const char *text)
+static void put_stored(struct tree *tree, const char *path, struct iovec content)
 {
 	char stored[sizeof("0123456789abcdef")];
+	uint64_t hash = content.iov_len;
 
-	snprintf(stored, sizeof(stored), "%016" PRIx64, text_hash(0, text));
+	for (size_t i = 0; i < content.iov_len; i++)
+		hash = mix64(hash + ((const uint8_t *)content.iov_base)[i]);
+	snprintf(stored, sizeof(stored), "%016" PRIx64, hash);
 
 	long result = sys(linkat, tree->store, stored, tree->root, path, 0);
 
@@ -116,7 +117,7 @@ static void put_stored(struct tree *tree, const char *path, const char *text)
 
 	result = sys(linkat, tree->store, stored, tree->store, draft.text, 0);
 	if (result < 0) {
-		write_draft(tree, draft.text, text);
+		write_draft(tree, draft.text, content);
 		if (!tree->error)
 			sys(linkat, tree->store, draft.text, tree->store, stored, 0);
 	}
@@ -140,18 +141,26 @@ void tree_enter(struct tree *tree, const char *format, ...)
 	note(tree, result);
 }
 
+void tree_bytes(struct tree *tree, const char *name, const void *bytes, size_t size)
+{
+	if (!tree->error)
+		put_stored(tree, path_here(tree, name).text, (struct iovec){ (void *)bytes, size });
+}
+
 void tree_text(struct tree *tree, const char *name, const char *format, ...)
 {
 	char text[TREE_PATH_SIZE];
 
 	FORMAT_INTO(text, format);
-	if (!tree->error)
-		put_stored(tree, path_here(tree, name).text, text);
+	const size_t length = strlen(text);
+
+	text[length] = '\n';
+	tree_bytes(tree, name, text, length + 1);
 }
 
 void tree_count(struct tree *tree, const char *name, uint64_t count)
 {
-	char text[sizeof("18446744073709551615")];
+	char text[sizeof("18446744073709551615\n")];
 
 	if (count == 0 || tree->error) {
 		tree_text(tree, name, "0");
@@ -159,8 +168,8 @@ void tree_count(struct tree *tree, const char *name, uint64_t count)
 	}
 	const struct name draft = draft_name();
 
-	snprintf(text, sizeof(text), "%" PRIu64, count);
-	write_draft(tree, draft.text, text);
+	snprintf(text, sizeof(text), "%" PRIu64 "\n", count);
+	write_draft(tree, draft.text, (struct iovec){ text, strlen(text) });
 	publish(tree, draft.text, tree->root, path_here(tree, name).text);
 }
 

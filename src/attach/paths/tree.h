@@ -27,6 +27,7 @@ PRINTF(2, 3) void tree_enter(struct tree *tree, const char *format, ...);
  * same on all hosts, and each would otherwise take a page of memory.
  */
 PRINTF(3, 4) void tree_text(struct tree *tree, const char *name, const char *format, ...);
+void tree_bytes(struct tree *tree, const char *name, const void *bytes, size_t size);
 /* For a value that keeps changing, and so would fill the store. */
 void tree_count(struct tree *tree, const char *name, uint64_t count);
 PRINTF(3, 4) void tree_link(struct tree *tree, const char *name, const char *format, ...);

@@ -33,9 +33,16 @@ struct listing {
 };
 
 static struct shared_directory shared_directories[] = {
-	{ .path = "/dev" },           { .path = "/sys/class" },
-	{ .path = "/sys/class/net" }, { .path = "/sys/class/misc" },
-	{ .path = "/sys/devices" },   { .path = "/sys/devices/virtual/misc" },
+	{ .path = "/dev" },
+	{ .path = "/sys/class" },
+	{ .path = "/sys/class/net" },
+	{ .path = "/sys/class/misc" },
+	{ .path = "/sys/devices" },
+	{ .path = "/sys/devices/virtual/misc" },
+	{ .path = "/sys/bus" },
+	{ .path = "/sys/bus/pci/devices" },
+	{ .path = "/sys/bus/pci/drivers" },
+	{ .path = "/sys/class/pci_bus" },
 };
 static struct list listings = { &listings, &listings };
 static _Atomic unsigned listing_count;
