@@ -1,6 +1,7 @@
 /* Negotiation on the listening host: it only ever vetoes, and keeps no state. */
 #include "cm/conn.h"
 #include "cm/negotiation/settings.h"
+#include "subnet/address.h"
 #include "subnet/ethernet.h"
 #include "wire/mtu.h"
 
@@ -42,20 +43,35 @@ static struct wishes wishes_at(const struct fabric *fabric, const struct cm_path
 	return wishes;
 }
 
-static bool redirect(const struct fabric *fabric, const struct host *host, const struct cm_req *req,
+/* The host's main port, unless only another is in reach of the one at which the request came. */
+static uint32_t port_in_reach(const struct fabric *fabric, uint32_t arrival,
+                              const struct host *host)
+{
+	struct path path;
+
+	if (path_to_port(fabric, arrival, host->main_port, &path) == 0)
+		return host->main_port;
+	host_for_each_port(port, fabric, host)
+		if (path_to_port(fabric, arrival, port, &path) == 0)
+			return port;
+	return host->main_port;
+}
+
+static bool redirect(const struct fabric *fabric, uint32_t arrival, const struct cm_req *req,
                      struct cm_veto *veto)
 {
+	const struct host *host = port_host(fabric, arrival);
 	const uint64_t target = setting_get(host, SETTING_CM_REDIRECT);
 
 	if (target >= fabric->root->host_count || fabric->hosts[target].main_port == NO_INDEX)
 		return false;
-	const struct port *port = &fabric->ports[fabric->hosts[target].main_port];
+	const uint32_t port = port_in_reach(fabric, arrival, &fabric->hosts[target]);
 
 	*veto = (struct cm_veto){
 		.reason = (uint16_t)setting_get(host, SETTING_CM_REDIRECT_KIND),
 		.suggests = true,
-		.gid = port_main_gid(fabric, fabric->hosts[target].main_port),
-		.value = port->lid,
+		.gid = port_main_gid(fabric, port),
+		.value = fabric->ports[port].lid,
 		.pkey = req->pkey,
 	};
 	return true;
@@ -91,7 +107,7 @@ enum verdict negotiation_judge(const struct fabric *fabric, uint32_t port,
 		policy != VETO_NEVER && cm_take_announcement(message) != CM_ANNOUNCED_NOWHERE;
 	const bool insist = policy == VETO_ALWAYS || (policy == VETO_ANNOUNCED && announced);
 
-	if (redirect(fabric, host, req, veto))
+	if (redirect(fabric, port, req, veto))
 		return VERDICT_REDIRECT;
 	if (is_misaddressed(fabric, port, &req->primary, false, veto) ||
 	    (req->alternate.local_lid &&
