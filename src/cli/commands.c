@@ -182,7 +182,7 @@ static const struct command COMMANDS[] = {
 	{ "srp", cmd_srp, "serve, find and use disks over the fabric",
 	  "softband srp serve [--host HOST] [--port N] [--read-only]" OR
 	  "                   [--allow INITIATOR,... | --allow-any] FILE..." OR
-	  "softband srp list [--host HOST] [--json]" OR
+	  "softband srp list [--host HOST[/DEVICE[/N]]] [--json]" OR
 	  "softband srp nbd [--host HOST] [--lun N] [--timeout SECONDS] --socket PATH TARGET",
 	  "`serve` makes the files or block devices LUNs 0, 1, ... of a SCSI RDMA Protocol target,\n"
 	  "on port 5555 by default. An INITIATOR is a host, an IP address, ADDRESS/BITS, a port GUID\n"

@@ -167,7 +167,8 @@ static void offer_ports(const char *prefix, const char *pattern, const char *typ
 {
 	const bool any_port = is_among("PORT", pattern);
 
-	if (strchr(typed, '/') && (any_port || strstr(pattern, "HOST/DEVICE")))
+	if (strchr(typed, '/') &&
+	    (any_port || strstr(pattern, "HOST/DEVICE") || is_among("TARGET", pattern)))
 		offer_parts(prefix, typed, any_port);
 	else if (any_port && !is_among("SWITCH", pattern))
 		offer_owners(prefix, true, "/");

@@ -129,7 +129,7 @@ class Ports(FabricTest):
             ("fault verb=reg_mr --host left", "is a switch"),
             ("srp list --host left", "is a switch"),
             ("set n1 cm.redirect=left", "is a switch"),
-            ("srp list --host n1/mlx5_1", "is an adapter, and only a whole host"),
+            ("set n2 cm.redirect=n1/mlx5_1", "is an adapter, and only a whole host"),
             ("set n1/mlx5_1 cm.mtu=1024", "only port.mtu"),
             ("fault drop --to n1/mlx5_2", "n1 has no device 'mlx5_2'; it has mlx5_0, mlx5_1"),
             ("fault drop --to n1/mlx5_2/1", "n1 has no device 'mlx5_2'"),

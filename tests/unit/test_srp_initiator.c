@@ -374,7 +374,124 @@ static void no_write_is_lost_in_a_storm(void **state UNUSED)
 	assert_true(volume->initiator.logins > 10);
 }
 
+#define HOSTS "Hca 1 \"n1 mlx5_0\"\nHca 1 \"n1 mlx5_1\"\nHca 1 \"n2 mlx5_0\"\nHca 1 \"n2 mlx5_1\"\n"
+#define RAIL(name) "Switch 4 \"rail of " name "\"\n[1] \"n1 " name "\"[1]\n[2] \"n2 " name "\"[1]\n"
+
+static char TWO_RAILS[] = RAIL("mlx5_0") RAIL("mlx5_1") HOSTS;
+static char ONE_SWITCH[] = RAIL("mlx5_0") "[3] \"n1 mlx5_1\"[1]\n[4] \"n2 mlx5_1\"[1]\n" HOSTS;
+
+static struct selection named(const char *name)
+{
+	struct selection ports;
+
+	assert_int_equal(selection_lookup(&rig->sim->fabric, name, &ports, NULL), 0);
+	return ports;
+}
+
+static void set_port(const char *name, bool up)
+{
+	const struct fabric *fabric = &rig->sim->fabric;
+
+	(up ? port_enable : port_disable)(fabric, adapter_port(fabric, named(name).node, 1));
+	sm_sweep(fabric);
+	fabric_changed(fabric);
+}
+
+static void add_rule_from(const char *name, enum fault_action action, nsec_t delay)
+{
+	const struct fault_rule rule = {
+		action,   delay, .from = named(name), .to = EVERY_PORT, .count = FAULT_ALWAYS,
+		.rate = 1
+	};
+
+	assert_int_equal(faults_add(&rig->sim->fabric, &rule, NULL), 0);
+}
+
+static void write_both_ways(uint8_t *direct, uint8_t value, const char *expected_adapter)
+{
+	enum {
+		SIZE = 600 * RIG_BLOCK
+	};
+	struct volume_request unbuffered = modelled_write(SIZE, SIZE, value);
+
+	unbuffered.bytes = memset(direct, value, SIZE);
+	assert_int_equal(volume_submit(volume, &unbuffered), 0);
+	assert_int_equal(perform(modelled_write(0, SIZE, value)), 0);
+	assert_int_equal(await(&unbuffered, TIMEOUT), 0);
+	assert_disk_as_modelled(rig->disk);
+	assert_int_equal(volume->initiator.pd.node, named(expected_adapter).node);
+}
+
+static void it_goes_on_over_the_other_rail_and_back(void **state UNUSED)
+{
+	static const char *const TARGETS[] = { "n2", "n2:5555" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(TARGETS); i++) {
+		assert_int_equal(open_volume(TARGETS[i], 0), 0);
+		uint8_t *direct = volume_allocate(volume, RIG_DISK_SIZE);
+		const nsec_t start = rig->sim->now;
+
+		write_both_ways(direct, 1, "n1/mlx5_0");
+		set_port("n1/mlx5_0", false);
+		write_both_ways(direct, 2, "n1/mlx5_1");
+		assert_true(rig->sim->now - start < SEC);
+		set_port("n1/mlx5_0", true);
+		add_rule_from("n1/mlx5_1", FAULT_DROP, 0);
+		write_both_ways(direct, 3, "n1/mlx5_0");
+		faults_clear(&rig->sim->fabric);
+		assert_int_equal(volume->initiator.logins, 3);
+	}
+}
+
+static void a_first_login_finds_the_rail_that_works(void **state UNUSED)
+{
+	set_port("n2/mlx5_0", false);
+	assert_int_equal(open_volume("n2", 0), 0);
+	assert_int_equal(volume->initiator.path.target,
+	                 adapter_port(&rig->sim->fabric, named("n2/mlx5_1").node, 1));
+	set_port("n2/mlx5_0", true);
+	add_rule_from("n1/mlx5_0", FAULT_DROP, 0);
+	assert_int_equal(open_volume("n2", 0), 0);
+	assert_int_equal(volume->initiator.pd.node, named("n1/mlx5_1").node);
+	set_port("n2/mlx5_0", false);
+	set_port("n2/mlx5_1", false);
+	assert_int_equal(open_volume("n2", 0), -ENOTCONN);
+}
+
+static void a_write_that_lingers_on_the_old_rail_never_lands(void **state UNUSED)
+{
+	const nsec_t end = rig->sim->now + 2 * TIMEOUT;
+
+	add_rule_from("n1/mlx5_0", FAULT_DELAY,
+	              13 * SEC); /* less than the target's keepalive takes */
+	assert_int_equal(perform(modelled_write(0, RIG_BLOCK, 1)), 0);
+	assert_int_equal(volume->initiator.pd.node, named("n1/mlx5_1").node);
+	assert_int_equal(perform(modelled_write(0, RIG_BLOCK, 2)), 0);
+	assert_true(rig->sim->now < end - 2 * TIMEOUT + 13 * SEC);
+	while (rig->sim->now < end)
+		step(end);
+	assert_disk_as_modelled(rig->disk);
+}
+
+static void a_write_on_the_disk_ends_before_the_new_rail_is_served(void **state UNUSED)
+{
+	struct volume_request write = modelled_write(0, RIG_BLOCK, 1);
+
+	rig->disk->holding = true;
+	assert_int_equal(volume_submit(volume, &write), 0);
+	assert_int_equal(await(&write, MSEC), PENDING);
+	rig->disk->holding = false;
+	set_port("n1/mlx5_0", false);
+	assert_int_equal(await(&write, 3 * SEC), PENDING);
+	assert_int_equal(volume->initiator.pd.node, named("n1/mlx5_1").node);
+	assert_true(memory_disk_release(rig->disk));
+	assert_int_equal(await(&write, SEC), 0);
+	assert_disk_as_modelled(rig->disk);
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, setup, teardown)
+#define TEST_ON(topology, test)                                                                    \
+	cmocka_unit_test_prestate_setup_teardown(test, setup, teardown, topology)
 
 int main(void)
 {
@@ -392,6 +509,11 @@ int main(void)
 		TEST(a_long_queue_times_out_together),
 		TEST(a_buffer_that_cannot_be_had_is_an_error),
 		TEST(no_write_is_lost_in_a_storm),
+		TEST_ON(TWO_RAILS, it_goes_on_over_the_other_rail_and_back),
+		TEST_ON(ONE_SWITCH, it_goes_on_over_the_other_rail_and_back),
+		TEST_ON(TWO_RAILS, a_first_login_finds_the_rail_that_works),
+		TEST_ON(TWO_RAILS, a_write_that_lingers_on_the_old_rail_never_lands),
+		TEST_ON(TWO_RAILS, a_write_on_the_disk_ends_before_the_new_rail_is_served),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

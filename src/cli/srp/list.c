@@ -2,6 +2,7 @@
 #include "cli/json.h"
 #include "cli/srp/srp.h"
 #include "cli/table.h"
+#include "cli/target.h"
 #include "sm/agent/io_unit.h"
 #include "sm/path.h"
 #include "subnet/directory.h"
@@ -12,7 +13,7 @@
 
 struct listing {
 	const struct fabric *fabric;
-	const struct host *asker;
+	struct selection asker;
 	struct table table;
 	struct json_object *array; /* or NULL, for the table */
 	unsigned count;
@@ -23,8 +24,9 @@ static uint16_t pkey_to(const struct listing *listing, uint32_t port)
 {
 	struct path path;
 
-	host_for_each_port(source, listing->fabric, listing->asker)
-		if (path_to_port(listing->fabric, source, port, &path) == 0 &&
+	host_for_each_port(source, listing->fabric, &listing->fabric->hosts[listing->asker.host])
+		if (selection_has(listing->fabric, &listing->asker, source) &&
+		    path_to_port(listing->fabric, source, port, &path) == 0 &&
 		    path_choose_partition(listing->fabric, source, port, 0, &path) == 0)
 			return path.pkey;
 	return 0;
@@ -68,10 +70,10 @@ static void show_host(struct listing *listing, uint32_t host)
 	}
 }
 
-static void list_targets(const struct fabric *fabric, uint32_t asker, bool json)
+static void list_targets(const struct fabric *fabric, struct selection asker, bool json)
 {
 	struct listing listing = { .fabric = fabric,
-		                   .asker = &fabric->hosts[asker],
+		                   .asker = asker,
 		                   .array = json ? json_object_new_array() : NULL };
 
 	table_start(&listing.table);
@@ -81,7 +83,7 @@ static void list_targets(const struct fabric *fabric, uint32_t asker, bool json)
 	if (json)
 		cli_print_json(listing.array);
 	else if (!listing.count)
-		cli_fail("%s reaches no SRP target", listing.asker->name);
+		cli_fail("%s reaches no SRP target", selection_name(fabric, &asker).text);
 }
 
 int srp_list(int argc, char **argv)
@@ -91,7 +93,7 @@ int srp_list(int argc, char **argv)
 		                                 { "json", no_argument, &json, true },
 		                                 { 0 } };
 	const char *name = getenv(ENV_HOST);
-	uint32_t host = 0;
+	struct selection asker = ports_of_host(0);
 
 	for (int option; (option = cli_option(argc, argv, OPTIONS, false)) != -1; name = optarg)
 		if (option == '?')
@@ -101,8 +103,8 @@ int srp_list(int argc, char **argv)
 
 	const struct fabric *fabric = cli_open_fabric();
 
-	if (!fabric || (name && !cli_find_host(fabric, name, &host)))
+	if (!fabric || (name && !target_host_ports(fabric, name, &asker)))
 		return EXIT_FAILURE;
-	list_targets(fabric, host, json);
+	list_targets(fabric, asker, json);
 	return EXIT_SUCCESS;
 }

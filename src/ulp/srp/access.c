@@ -17,7 +17,7 @@ enum {
 
 struct srp_origin srp_origin_of(const struct fabric *fabric, const struct cma_route *route)
 {
-	struct srp_origin origin = { .host = NO_INDEX };
+	struct srp_origin origin = { .port = EVERY_PORT };
 
 	memcpy(&origin.address, route->peer.raw, sizeof(origin.address));
 	/* Another machine may have an address that also names one of our ports. */
@@ -25,7 +25,7 @@ struct srp_origin srp_origin_of(const struct fabric *fabric, const struct cma_ro
 		gid_is_beyond(fabric, &route->peer) ? NO_INDEX : port_by_gid(fabric, &route->peer);
 
 	if (port != NO_INDEX) {
-		origin.host = port_node(fabric, port)->host;
+		origin.port = port_alone(fabric, port);
 		if (!fabric_is_networked(fabric))
 			origin.address = ipv4_mapped(port_ipv4(&fabric->ports[port]));
 		text_copy(origin.name, sizeof(origin.name), port_host(fabric, port)->name);
@@ -66,7 +66,7 @@ static int read_rule(const struct fabric *fabric, const char *word, struct srp_a
 {
 	uint64_t halves[2];
 	struct error unknown;
-	const bool is_host = host_lookup(fabric, word, &rule->host, &unknown) == 0;
+	const bool is_host = host_ports_lookup(fabric, word, &rule->ports, &unknown) == 0;
 
 	/* An IPv6 address in full has 32 digits too, but must not admit whoever claims that ID. */
 	if ((!is_host || fabric_is_networked(fabric)) && read_network(word, rule)) {
@@ -121,12 +121,19 @@ static bool is_within(const struct in6_addr *address, const struct srp_access_ru
 	return true;
 }
 
+static bool is_among(const struct selection *port, const struct selection *ports)
+{
+	return port->host == ports->host &&
+	       (ports->node == NO_INDEX || port->node == ports->node) &&
+	       (!ports->number || port->number == ports->number);
+}
+
 bool srp_access_allows(const struct srp_access *access, const struct srp_origin *origin,
                        struct srp_port_id initiator)
 {
 	for (const struct srp_access_rule *rule = access->rules;
 	     rule < access->rules + access->count; rule++)
-		if ((rule->kind == ALLOW_HOST && origin->host == rule->host) ||
+		if ((rule->kind == ALLOW_HOST && is_among(&origin->port, &rule->ports)) ||
 		    (rule->kind == ALLOW_NETWORK && is_within(&origin->address, rule)) ||
 		    (rule->kind == ALLOW_GUID && initiator.guid == rule->id.guid) ||
 		    (rule->kind == ALLOW_PORT_ID && srp_port_id_equal(initiator, rule->id)))

@@ -6,7 +6,7 @@
 
 /* Where a login's connection really leads, whatever the login says of itself. */
 struct srp_origin {
-	uint32_t host;           /* NO_INDEX for another machine */
+	struct selection port;   /* with no host for another machine */
 	struct in6_addr address; /* IPv4 is mapped */
 	char name[NAME_SIZE];
 };
@@ -26,7 +26,7 @@ struct srp_access_rule {
 		ALLOW_GUID,
 		ALLOW_PORT_ID
 	} kind;
-	uint32_t host;
+	struct selection ports;
 	struct in6_addr network;
 	unsigned prefix;
 	struct srp_port_id id;
@@ -39,8 +39,8 @@ struct srp_access {
 };
 
 /*
- * `list` has host names, IP addresses, ADDRESS/BITS, port GUIDs and whole initiator port IDs, with
- * commas or blanks between them.
+ * `list` has hosts or their ports, IP addresses, ADDRESS/BITS, port GUIDs and whole initiator port
+ * IDs, with commas or blanks between them.
  */
 int srp_access_add(struct srp_access *access, const struct fabric *fabric, const char *list,
                    struct error *err);

@@ -111,10 +111,28 @@ static union cma_address ip_of(const struct port *port)
 	return address;
 }
 
+/* The host's main port, if that is among those named. */
+static int find_port(const struct fabric *fabric, const char *name, uint32_t *found,
+                     struct error *err)
+{
+	struct selection ports;
+	const int result = host_ports_lookup(fabric, name, &ports, err);
+
+	if (result)
+		return result;
+	*found = fabric->hosts[ports.host].main_port;
+	host_for_each_port(port, fabric, &fabric->hosts[ports.host])
+		if (!selection_has(fabric, &ports, *found) && fabric->ports[port].address)
+			*found = port;
+	return selection_has(fabric, &ports, *found)
+	               ? 0
+	               : fail(err, ENETDOWN, "%s has no cabled port", name);
+}
+
 static int read_place(const struct fabric *fabric, const char *name, union cma_address *address,
                       struct error *err)
 {
-	uint32_t host;
+	uint32_t port;
 
 	*address = (union cma_address){ .ib.sib_family = AF_INET6 };
 	if (inet_pton(AF_INET6, name, &address->in6.sin6_addr) == 1)
@@ -122,14 +140,11 @@ static int read_place(const struct fabric *fabric, const char *name, union cma_a
 	address->family = AF_INET;
 	if (inet_pton(AF_INET, name, &address->in.sin_addr) == 1)
 		return 0;
-	const int result = host_lookup(fabric, name, &host, err);
+	const int result = find_port(fabric, name, &port, err);
 
-	if (result)
-		return result;
-	if (fabric->hosts[host].main_port == NO_INDEX)
-		return fail(err, ENETDOWN, "%s has no cabled port", name);
-	*address = ip_of(&fabric->ports[fabric->hosts[host].main_port]);
-	return 0;
+	if (!result)
+		*address = ip_of(&fabric->ports[port]);
+	return result;
 }
 
 /* NAME, NAME:PORT or [IPV6]:PORT. */
@@ -243,16 +258,16 @@ static uint32_t host_that_answers(const struct fabric *fabric, uint32_t host)
 	return host;
 }
 
-static int discover(const struct fabric *fabric, uint32_t host, struct srp_address *address,
+static int discover(const struct fabric *fabric, uint32_t port, struct srp_address *address,
                     struct error *err)
 {
+	const uint32_t host = port_node(fabric, port)->host;
 	const uint32_t server = host_that_answers(fabric, host);
 	const uint64_t slots = io_unit_occupancy(fabric, server);
 	const char *name = fabric->hosts[host].name;
 	struct io_controller controller;
 
-	if (fabric->hosts[host].main_port == NO_INDEX ||
-	    !io_unit_slot(fabric, server, (unsigned)ffsll((long long)slots), &controller))
+	if (!io_unit_slot(fabric, server, (unsigned)ffsll((long long)slots), &controller))
 		return fail(err, ECONNREFUSED,
 		            "no SRP target runs on %s; `softband srp list` shows those that do",
 		            fabric->hosts[server].name);
@@ -261,8 +276,8 @@ static int discover(const struct fabric *fabric, uint32_t host, struct srp_addre
 		            "%s has several SRP targets; name one from `softband srp list`, as in "
 		            "%s:%u",
 		            name, name, (uint16_t)controller.service_id);
-	const struct srp_address_text target = srp_address_of(fabric, fabric->hosts[host].main_port,
-	                                                      controller.service_id, DEFAULT_PKEY);
+	const struct srp_address_text target =
+		srp_address_of(fabric, port, controller.service_id, DEFAULT_PKEY);
 	const int result = srp_address_read(fabric, target.text, address, err);
 
 	/* With zero, the route takes the first partition in which the two ports can talk. */
@@ -280,10 +295,11 @@ int srp_address_read(const struct fabric *fabric, const char *text, struct srp_a
 	if (strlen(text) > TEXT_MAX)
 		return fail(err, EINVAL, "the target's name is longer than %d bytes", TEXT_MAX);
 	char *word = trim(strcpy(copy, text));
-	const uint32_t host = fabric_find_host(fabric, word);
+	uint32_t port;
 
-	if (host != NO_INDEX)
-		return discover(fabric, host, address, err);
+	if (port_by_address_text(fabric, word) == NO_INDEX &&
+	    find_port(fabric, word, &port, NULL) == 0)
+		return discover(fabric, port, address, err);
 	if (strchr(word, '='))
 		return read_pairs(fabric, word, address, err);
 	return read_endpoint(fabric, word, SRP_DEFAULT_PORT, &address->destination, err);

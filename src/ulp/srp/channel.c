@@ -69,6 +69,8 @@ static void on_event(struct cma_client *client, const struct cma_event *event)
 {
 	struct srp_channel *channel = container_of(client, struct srp_channel, client);
 
+	channel->ended_by_peer |=
+		event->kind == CMA_DISCONNECTED && channel->state != CHANNEL_ENDED;
 	if (channel->state == CHANNEL_ENDED)
 		return;
 	switch (event->kind) {

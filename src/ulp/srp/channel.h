@@ -33,6 +33,7 @@ struct srp_channel {
 	uint16_t reject_reason;         /* the CM's, or zero */
 	struct error why;               /* it ended */
 	bool broken;                    /* by the transport, and not by either end's wish */
+	bool ended_by_peer;
 
 	struct cq *send_cq, *receive_cq;
 	struct qp *qp;

@@ -16,6 +16,7 @@ FAILURE(GAVE_UP, "srp_initiator", "gave up on the SRP target at {target}: {cause
 enum {
 	SLOT_BITS = 8,
 	ATTEMPT_DOUBLINGS = 3,
+	FIRST_LOGIN_PATHS = 16, /* how many others it tries, which may be the same ones again */
 };
 
 bool srp_initiator_has_commands(const struct srp_initiator *initiator)
@@ -32,15 +33,45 @@ static void free_all_slots(struct srp_initiator *initiator)
 	initiator->free_count = SRP_REQUEST_LIMIT;
 }
 
+static struct srp_ends ends_of(const struct srp_initiator *initiator)
+{
+	const struct stack *stack = initiator->waiter->stack;
+
+	return (struct srp_ends){ &stack->fabric, stack->process.host, &initiator->address };
+}
+
 void srp_initiator_open(struct srp_initiator *initiator)
 {
+	const struct srp_ends ends = ends_of(initiator);
+
+	initiator->path = srp_named_path(&ends);
 	list_init(&initiator->waiting);
 	list_init(&initiator->issued);
 	free_all_slots(initiator);
 }
 
+/* After a move to another adapter, memory is registered there at its next use. */
+static bool give_key(struct srp_initiator *initiator, struct srp_command *command)
+{
+	struct srp_memory *memory = command->memory;
+
+	if (!memory)
+		return true;
+	const int result = likely(memory->region) ? 0
+	                                          : srp_memory_register(initiator->waiter->stack,
+	                                                                &initiator->pd, memory);
+
+	if (result)
+		srp_channel_end(&initiator->channel, "cannot register a buffer: %s",
+		                strerror(-result));
+	command->data.lkey = memory->key;
+	return !result;
+}
+
 static void send_command(struct srp_initiator *initiator, struct srp_command *command)
 {
+	if (!give_key(initiator, command))
+		return;
 	const uint8_t slot = initiator->free_slots[--initiator->free_count];
 	const struct ibv_sge *data = &command->data;
 	const bool immediate = command->writing && data->length <= initiator->immediate_max;
@@ -157,6 +188,7 @@ static COLD void take_request(struct srp_initiator *initiator, const uint8_t *iu
 			initiator->unanswered_logins--;
 		else
 			initiator->evicted = header.value == SRP_LOGOUT_REPLACED;
+		initiator->channel.ended_by_peer = true;
 		srp_channel_end(&initiator->channel, "the target logged us out with reason %u",
 		                header.value);
 	} else {
@@ -196,7 +228,7 @@ static void fail_all(struct srp_initiator *initiator, int code)
 		command->result = -code;
 		command->done(command);
 	}
-	initiator->attempts = 0;
+	initiator->attempts = initiator->path_changes = 0;
 	initiator->retry_at = 0;
 }
 
@@ -226,15 +258,48 @@ static void note_failure(const struct srp_initiator *initiator)
 	               initiator->why.text);
 }
 
+static bool has_other_path(const struct srp_initiator *initiator)
+{
+	const struct srp_ends ends = ends_of(initiator);
+	struct srp_path path = initiator->path;
+
+	return srp_next_path(&ends, &path);
+}
+
+static bool path_is_up(const struct srp_initiator *initiator)
+{
+	const struct srp_ends ends = ends_of(initiator);
+
+	return srp_path_is_up(&ends, initiator->path);
+}
+
+static bool change_path(struct srp_initiator *initiator)
+{
+	const struct srp_ends ends = ends_of(initiator);
+	const bool changed = srp_next_path(&ends, &initiator->path);
+
+	initiator->path_changes += changed;
+	return changed;
+}
+
+/* A target that answers, if only to refuse or to disconnect, shows that the path works. */
+static bool path_has_failed(const struct srp_initiator *initiator)
+{
+	const struct srp_channel *channel = &initiator->channel;
+
+	return initiator->state == INITIATOR_LOGGING_IN ? !channel->reject_reason
+	                                                : !channel->ended_by_peer;
+}
+
 /* Zero if it is worth another attempt. */
-static int judge_loss(struct srp_initiator *initiator, nsec_t now)
+static int judge_loss(struct srp_initiator *initiator, nsec_t now, bool has_new_path)
 {
 	const int code = login_explain(initiator);
 	const struct error cause = initiator->why;
 
 	if (initiator->verdict)
 		return initiator->verdict;
-	if (!initiator->logins)
+	if (!initiator->logins && (!has_new_path || initiator->path_changes > FIRST_LOGIN_PATHS))
 		return code;
 	if (initiator->waiter->stack->process.defunct)
 		return -fail(&initiator->why, EIO, "the fabric has ended");
@@ -246,9 +311,16 @@ static int judge_loss(struct srp_initiator *initiator, nsec_t now)
 
 static void recover(struct srp_initiator *initiator, nsec_t now)
 {
-	const int code = judge_loss(initiator, now);
+	const struct srp_ends ends = ends_of(initiator);
+	const struct srp_path named = srp_named_path(&ends);
+	const bool has_new_path =
+		!initiator->verdict && path_has_failed(initiator) && change_path(initiator);
+	const int code = judge_loss(initiator, now, has_new_path);
 	const nsec_t pause = FIRST_RETRY_PAUSE << MIN(initiator->attempts, 16);
 
+	/* A target may admit this initiator only by the path that was named. */
+	if (initiator->refusal && srp_path_is_up(&ends, named))
+		initiator->path = named;
 	go_offline(initiator);
 	initiator->verdict = 0;
 	initiator->retry_at = initiator->attempts ? now + MIN(pause, LONGEST_RETRY_PAUSE) : 0;
@@ -271,12 +343,18 @@ static void attempt(struct srp_initiator *initiator, nsec_t now)
 		fail_all(initiator, EIO);
 		return;
 	}
+	const struct srp_ends ends = ends_of(initiator);
+	union cma_address source, destination;
+
+	if (!path_is_up(initiator))
+		change_path(initiator);
+	srp_path_addresses(&ends, initiator->path, &source, &destination);
 	initiator->attempts++;
-	initiator->attempt_ends_at =
-		now + (initiator->logins ? MIN(limit, initiator->timeout) : initiator->timeout);
+	initiator->attempt_ends_at = now + (initiator->logins || has_other_path(initiator)
+	                                            ? MIN(limit, initiator->timeout)
+	                                            : initiator->timeout);
 	initiator->state = INITIATOR_LOGGING_IN;
-	srp_channel_resolve(&initiator->channel, initiator->waiter, &initiator->address.source,
-	                    &initiator->address.destination);
+	srp_channel_resolve(&initiator->channel, initiator->waiter, &source, &destination);
 }
 
 static bool advance_login(struct srp_initiator *initiator, nsec_t now)
@@ -310,6 +388,11 @@ static bool watch_silence(struct srp_initiator *initiator, nsec_t now)
 		return true;
 	}
 	if (now >= initiator->probe_at) {
+		/* With nowhere else to go, the transport's retries may outlast the failure. */
+		if (!path_is_up(initiator) && has_other_path(initiator)) {
+			srp_channel_end(&initiator->channel, "its path has gone down");
+			return true;
+		}
 		srp_channel_probe(&initiator->channel);
 		initiator->probe_at = now + PROBE_PAUSE;
 	}
@@ -326,7 +409,7 @@ static bool run_timers(struct srp_initiator *initiator)
 	}
 	if (initiator->progressed) {
 		initiator->progress_at = now;
-		initiator->attempts = 0;
+		initiator->attempts = initiator->path_changes = 0;
 	}
 	initiator->heard = initiator->progressed = false;
 	if (initiator->state == INITIATOR_OFFLINE) {

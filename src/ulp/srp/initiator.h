@@ -1,19 +1,22 @@
 /*
  * The SRP initiator, with one channel. It logs in when it has a command to send. If the channel is
  * lost it logs in again, and reissues whatever has had no response, in the order it was submitted.
+ * If the path has failed it takes the next, with the same port ID. So the target ends the old
+ * channel before it accepts the new one, and a command that is still on the old path cannot run.
  *
  * Make every call under the process's lock. Callbacks come only from inside srp_initiator_poll.
  */
 #pragma once
 
-#include "ulp/srp/address.h"
 #include "ulp/srp/channel.h"
+#include "ulp/srp/paths.h"
 #include "ulp/srp/scsi.h"
 
 struct srp_command {
 	uint8_t cdb[SRP_CDB_SIZE];
 	bool writing;
-	struct ibv_sge data; /* in the initiator's protection domain */
+	struct srp_memory *memory; /* that holds the data */
+	struct ibv_sge data;       /* its key is set when it is sent */
 	void (*done)(struct srp_command *command);
 
 	/* The outcome. If `result` is not zero the target gave none, and the initiator says why. */
@@ -41,13 +44,18 @@ struct srp_initiator {
 	nsec_t timeout; /* with no response for this long, all commands fail */
 	/* After each login. It calls srp_initiator_start or _fail, unless the channel is lost. */
 	void (*scan)(struct srp_initiator *initiator);
+	/* Before `pd` moves to another adapter. It deregisters all the memory in that. */
+	void (*leave_adapter)(struct srp_initiator *initiator);
 
 	enum srp_initiator_state state;
 	struct error why; /* of the latest failure */
 	uint32_t refusal; /* its enum srp_refusal, or zero */
 	uint64_t logins;
 	struct pd pd; /* from the first login on */
+	bool has_pd;
 	struct srp_port_id id;
+	struct srp_path path;  /* of the present channel, or the next */
+	unsigned path_changes; /* since the last progress */
 
 	struct srp_channel channel;
 	struct srp_memory *receives;

@@ -10,37 +10,59 @@ static struct srp_port_id on_wire(const struct srp_initiator *initiator, struct 
 	return initiator->address.swapped ? (struct srp_port_id){ id.guid, id.extension } : id;
 }
 
-/* The port ID and the registered memory belong to one port, so later logins start there too. */
-static int settle_on_port(struct srp_initiator *initiator)
+static int move_to_adapter(struct srp_initiator *initiator, uint32_t node)
 {
-	struct stack *stack = initiator->waiter->stack;
-	const struct cma_route *route = cma_route(initiator->channel.id);
-	const struct port *port = &stack->fabric.ports[route->port];
-	const int result = pd_alloc(stack->hca, port->node, &initiator->pd);
+	struct pd fresh;
+	const int result = pd_alloc(initiator->waiter->stack->hca, node, &fresh);
 
 	if (result)
 		return result;
-	initiator->id = (struct srp_port_id){ initiator->address.extension, port->guid };
-	initiator->address.source = route->source;
-	if (route->source.family == AF_IB)
-		initiator->address.source.ib.sib_sid_mask = 0;
-	else
-		cma_address_set_number(&initiator->address.source, 0);
-	if (!initiator->receives)
-		initiator->receives = srp_memory_create(stack, &initiator->pd,
-		                                        INITIATOR_RECEIVES * INITIATOR_RECEIVE_SIZE,
-		                                        SRP_FOR_RECEIVES);
-	if (!initiator->receives)
-		return -ENOMEM;
-	initiator->headers = srp_memory_create(stack, &initiator->pd,
-	                                       SRP_REQUEST_LIMIT * HEADER_STRIDE, SRP_OURS_ALONE);
-	return initiator->headers ? 0 : -ENOMEM;
+	if (initiator->has_pd) {
+		initiator->leave_adapter(initiator);
+		srp_memory_deregister(initiator->receives);
+		srp_memory_deregister(initiator->headers);
+		pd_dealloc(&initiator->pd);
+	}
+	initiator->pd = fresh;
+	initiator->has_pd = true;
+	return 0;
+}
+
+static int provide(struct srp_initiator *initiator, struct srp_memory **memory, size_t size,
+                   enum srp_use use)
+{
+	struct stack *stack = initiator->waiter->stack;
+
+	if (*memory)
+		return srp_memory_register(stack, &initiator->pd, *memory);
+	*memory = srp_memory_create(stack, &initiator->pd, size, use);
+	return *memory ? 0 : -ENOMEM;
+}
+
+/* The port ID is that of the first login that succeeds, whichever port later ones come from. */
+static int settle_on_port(struct srp_initiator *initiator)
+{
+	const struct fabric *fabric = &initiator->waiter->stack->fabric;
+	const uint32_t index = cma_route(initiator->channel.id)->port;
+	const struct port *port = &fabric->ports[index];
+	const int result = initiator->has_pd && initiator->pd.node == port->node
+	                           ? 0
+	                           : move_to_adapter(initiator, port->node);
+
+	initiator->path.source = index;
+	if (!initiator->logins)
+		initiator->id = (struct srp_port_id){ initiator->address.extension, port->guid };
+	return result
+	               ?: provide(initiator, &initiator->receives,
+	                          INITIATOR_RECEIVES * INITIATOR_RECEIVE_SIZE, SRP_FOR_RECEIVES)
+	               ?: provide(initiator, &initiator->headers, SRP_REQUEST_LIMIT * HEADER_STRIDE,
+	                          SRP_OURS_ALONE);
 }
 
 void login_send(struct srp_initiator *initiator)
 {
 	struct srp_channel *channel = &initiator->channel;
-	int result = initiator->headers ? 0 : settle_on_port(initiator);
+	int result = settle_on_port(initiator);
 
 	if (!result)
 		result = srp_channel_create_queues(channel, &initiator->pd, initiator->receives,

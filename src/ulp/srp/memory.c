@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-static uint8_t *allocate(struct stack *stack, struct srp_memory *memory, enum srp_use use)
+static uint8_t *allocate(struct stack *stack, struct srp_memory *memory)
 {
-	if (use != SRP_OURS_ALONE)
+	if (memory->use != SRP_OURS_ALONE)
 		memory->block =
 			block_allocate(&stack->fabric.segment, memory->size, stack->process.handle);
 	if (memory->block)
@@ -18,33 +18,52 @@ static uint8_t *allocate(struct stack *stack, struct srp_memory *memory, enum sr
 	return bytes == MAP_FAILED ? NULL : bytes;
 }
 
+int srp_memory_register(struct stack *stack, struct pd *pd, struct srp_memory *memory)
+{
+	const unsigned remote = memory->use == SRP_FOR_PEER_RDMA
+	                                ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE
+	                                : 0;
+
+	if (memory->region)
+		return 0;
+	const int result = region_register(stack->hca, pd, memory->bytes, memory->size,
+	                                   (uintptr_t)memory->bytes,
+	                                   IBV_ACCESS_LOCAL_WRITE | remote, &memory->region);
+
+	if (!result)
+		memory->key = region_key(memory->region);
+	return result;
+}
+
+void srp_memory_deregister(struct srp_memory *memory)
+{
+	if (!memory || !memory->region)
+		return;
+	region_deregister(memory->region);
+	memory->region = NULL;
+}
+
 struct srp_memory *srp_memory_create(struct stack *stack, struct pd *pd, size_t size,
                                      enum srp_use use)
 {
-	const unsigned remote =
-		use == SRP_FOR_PEER_RDMA ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0;
 	struct srp_memory *memory = calloc(1, sizeof(*memory));
 
 	if (!memory)
 		return NULL;
 	memory->size = size;
-	memory->bytes = allocate(stack, memory, use);
-	if (!memory->bytes ||
-	    region_register(stack->hca, pd, memory->bytes, size, (uintptr_t)memory->bytes,
-	                    IBV_ACCESS_LOCAL_WRITE | remote, &memory->region)) {
-		srp_memory_destroy(stack, memory);
-		return NULL;
-	}
-	memory->key = region_key(memory->region);
-	return memory;
+	memory->use = use;
+	memory->bytes = allocate(stack, memory);
+	if (memory->bytes && srp_memory_register(stack, pd, memory) == 0)
+		return memory;
+	srp_memory_destroy(stack, memory);
+	return NULL;
 }
 
 void srp_memory_destroy(struct stack *stack, struct srp_memory *memory)
 {
 	if (!memory)
 		return;
-	if (memory->region)
-		region_deregister(memory->region);
+	srp_memory_deregister(memory);
 	if (memory->block)
 		block_free(&stack->fabric.segment, memory->block);
 	else if (memory->bytes)

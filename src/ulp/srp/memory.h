@@ -4,15 +4,6 @@
 #include "stack/stack.h"
 #include "verbs/verbs.h"
 
-struct srp_memory {
-	uint8_t *bytes;
-	size_t size;
-	uint32_t key;
-	struct region *region;
-	offset_t block;
-	struct list link; /* the owner's */
-};
-
 /* How memory is used. What the peer reaches is put in the segment, where that costs a memcpy. */
 enum srp_use {
 	SRP_OURS_ALONE,
@@ -20,10 +11,23 @@ enum srp_use {
 	SRP_FOR_PEER_RDMA,
 };
 
+struct srp_memory {
+	uint8_t *bytes;
+	size_t size;
+	enum srp_use use;
+	uint32_t key;
+	struct region *region;
+	offset_t block;
+	struct list link; /* the owner's */
+};
+
 /* NULL if memory, or the right to register it, has run out. Destroying takes NULL too. */
 struct srp_memory *srp_memory_create(struct stack *stack, struct pd *pd, size_t size,
                                      enum srp_use use);
 void srp_memory_destroy(struct stack *stack, struct srp_memory *memory);
+/* To move it to another adapter. Either may be repeated, and deregistering takes NULL too. */
+void srp_memory_deregister(struct srp_memory *memory);
+int srp_memory_register(struct stack *stack, struct pd *pd, struct srp_memory *memory);
 
 static inline struct ibv_sge srp_memory_range(const struct srp_memory *memory, const uint8_t *start,
                                               uint32_t length)

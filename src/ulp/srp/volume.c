@@ -21,9 +21,23 @@ static void open_pool(struct volume *volume, struct srp_pool *pool, size_t size,
 	list_init(&pool->spare);
 }
 
+static void leave_adapter(struct srp_initiator *initiator)
+{
+	struct volume *volume = container_of(initiator, struct volume, initiator);
+
+	for (size_t i = 0; i < ARRAY_SIZE(volume->pieces); i++)
+		srp_memory_deregister(volume->pieces[i].bounce);
+	srp_pool_empty(&volume->small);
+	srp_pool_empty(&volume->large);
+	list_for_each(struct srp_memory, memory, &volume->memories, link)
+		srp_memory_deregister(memory);
+	srp_memory_deregister(volume->answer);
+}
+
 void volume_open(struct volume *volume)
 {
 	volume->initiator.scan = volume_scan;
+	volume->initiator.leave_adapter = leave_adapter;
 	srp_initiator_open(&volume->initiator);
 	list_init(&volume->requests);
 	list_init(&volume->memories);
@@ -186,6 +200,7 @@ static void piece_done(struct srp_command *command)
 static bool take_bounce(struct volume *volume, struct volume_piece *piece, uint32_t length)
 {
 	piece->bounce = srp_pool_take(length <= SMALL_BOUNCE ? &volume->small : &volume->large);
+	piece->command.memory = piece->bounce;
 	if (piece->bounce)
 		piece->command.data = srp_memory_range(piece->bounce, piece->bounce->bytes, length);
 	return piece->bounce;
@@ -211,6 +226,7 @@ static uint32_t plan_transfer(struct volume_piece *piece, uint64_t block, uint64
 
 	command->writing = request->verb == VOLUME_WRITE;
 	piece->bytes = request->bytes + request->started;
+	command->memory = request->memory;
 	if (request->memory)
 		command->data = srp_memory_range(request->memory, piece->bytes, length);
 	else if (!take_bounce(piece->volume, piece, length))

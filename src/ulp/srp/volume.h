@@ -24,9 +24,9 @@ struct volume_request {
 	void (*done)(struct volume_request *request);
 	int result; /* if it is not zero, the volume's `why` explains */
 
-	struct list link;                /* queued until its last piece has started */
-	const struct srp_memory *memory; /* that holds `bytes`, if any */
-	uint64_t started;                /* bytes */
+	struct list link;          /* queued until its last piece has started */
+	struct srp_memory *memory; /* that holds `bytes`, if any */
+	uint64_t started;          /* bytes */
 	uint32_t pieces;
 	bool flushing;
 };
@@ -70,7 +70,7 @@ struct volume {
 	unsigned step, retries;
 };
 
-/* The caller has filled in the initiator's first part, but for `scan`, and zeroed all else. */
+/* The caller has filled in the initiator's first part, but for callbacks, and zeroed all else. */
 void volume_open(struct volume *volume);
 /* No `done` is called. */
 void volume_close(struct volume *volume);

@@ -148,6 +148,7 @@ void volume_scan(struct srp_initiator *initiator)
 	volume->found = (struct volume_info){ .transfer_max = UINT16_MAX };
 	volume->step = volume->retries = 0;
 	volume->question = (struct srp_command){
+		.memory = volume->answer,
 		.data = srp_memory_range(volume->answer, volume->answer->bytes, ANSWER_SIZE),
 		.done = answered,
 	};

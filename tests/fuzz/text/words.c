@@ -194,12 +194,12 @@ static void check_access(const struct srp_access *access, char *list)
 
 	for (size_t i = 0; i < access->count; i++, word = strtok_r(NULL, ", \t\r\n", &rest)) {
 		const struct srp_access_rule *rule = &access->rules[i];
-		const struct srp_origin origin = { .host = rule->host, .address = rule->network };
+		const struct srp_origin origin = { .port = rule->ports, .address = rule->network };
 		const char *slash = strchr(word, '/');
 		uint64_t bits;
 
 		assert_true(srp_access_allows(access, &origin, rule->id));
-		if (!slash)
+		if (!slash || rule->kind == ALLOW_HOST)
 			continue;
 		assert_true(text_to_number(slash + 1, 128, &bits));
 		assert_int_equal(rule->prefix, strchr(word, ':') ? bits : 96 + bits);

@@ -95,7 +95,7 @@ int srp_rig_setup(void **state)
 	struct srp_rig *rig = calloc(1, sizeof(*rig));
 
 	assert_non_null(rig);
-	rig->sim = sim_start(NULL);
+	rig->sim = sim_start(*state);
 	rig->disk = memory_disk_make(1);
 	rig->other = memory_disk_make(2);
 	rig->disks[0] = &rig->disk->disk;

@@ -37,6 +37,7 @@ struct srp_rig {
 	struct srp_target *target;        /* NULL while it is stopped */
 };
 
+/* `*state` starts as a topology, or NULL for the default. */
 int srp_rig_setup(void **state);
 int srp_rig_teardown(void **state);
 void srp_rig_start_target(struct srp_rig *rig, const char *host);
