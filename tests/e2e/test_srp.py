@@ -46,6 +46,10 @@ class SrpTest(FabricTest):
         argv = ["qemu-io", "-f", "raw", "-t", "writeback", *words, URI]
         return self.fabric.execute(*argv, status=status).output
 
+    def start_fio(self, *words: str) -> Process:
+        job = f"--name=v --ioengine=nbd --uri={URI} --rw=randwrite --bsrange=512-64k --iodepth=16"
+        return self.fabric.start("fio", *job.split(), "--verify=crc32c", "--verify_fatal=1", *words)
+
     def assert_reads(self, content: bytes, uri: str = URI) -> None:
         self.fabric.execute("nbdcopy", uri, "copy")
         self.assertTrue((self.fabric.folder / "copy").read_bytes() == content)
@@ -247,10 +251,6 @@ class Rejects(SrpTest):
 
 
 class Failures(SrpTest):
-    def start_fio(self, *words: str) -> Process:
-        job = f"--name=v --ioengine=nbd --uri={URI} --rw=randwrite --bsrange=512-64k --iodepth=16"
-        return self.fabric.start("fio", *job.split(), "--verify=crc32c", "--verify_fatal=1", *words)
-
     def wait_for_writes(self, fio: Process) -> None:
         before = self.disk.read_bytes()
         fio.wait_for(lambda: self.disk.read_bytes() != before, "fio to write")
