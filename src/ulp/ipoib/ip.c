@@ -131,15 +131,8 @@ uint32_t ip_write_header(uint8_t *bytes, const struct ip_summary *summary, uint3
 
 typedef uint64_t lanes_t __attribute__((vector_size(32)));
 
-/* The choice is made before ThreadSanitizer has started, which would crash it. */
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define WIDE_WHERE_POSSIBLE __attribute__((target_clones("avx2", "default")))
-#else
-#define WIDE_WHERE_POSSIBLE
-#endif
-
 /* `all` wraps, but less the high halves it still gives the sum of the low halves. */
-WIDE_WHERE_POSSIBLE static uint64_t sum_blocks(const uint8_t *bytes, size_t size)
+static ALWAYS_INLINE uint64_t sum_lanes(const uint8_t *bytes, size_t size)
 {
 	lanes_t all[2] = { 0 }, high[2] = { 0 }, first, second;
 
@@ -154,6 +147,23 @@ WIDE_WHERE_POSSIBLE static uint64_t sum_blocks(const uint8_t *bytes, size_t size
 	const lanes_t highs = high[0] + high[1], total = all[0] + all[1] - (highs << 32) + highs;
 
 	return total[0] + total[1] + total[2] + total[3];
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static uint64_t sum_with_avx2(const uint8_t *bytes, size_t size)
+{
+	return sum_lanes(bytes, size);
+}
+#endif
+
+/* Not by target_clones, which clang 14 cannot link with LTO. */
+static uint64_t sum_blocks(const uint8_t *bytes, size_t size)
+{
+#ifdef __x86_64__
+	if (__builtin_cpu_supports("avx2"))
+		return sum_with_avx2(bytes, size);
+#endif
+	return sum_lanes(bytes, size);
 }
 
 uint64_t ip_sum(const uint8_t *bytes, size_t size)
