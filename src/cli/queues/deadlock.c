@@ -60,7 +60,8 @@ static bool is_at_work(int32_t pid, const char *tid)
 	snprintf(path, sizeof(path), "/proc/%d/task/%s/wchan", pid, tid);
 	sys_read_text(AT_FDCWD, path, text, sizeof(text));
 	return strchr("RD", thread_state(pid, thread)) || strstr(text, "nanosleep") ||
-	       strstr(text, "pipe_read") || strstr(text, "tty") || strstr(text, "wait_woken");
+	       strstr(text, "pipe_read") || strstr(text, "pipe_wait") || strstr(text, "tty") ||
+	       strstr(text, "wait_woken");
 }
 
 static bool has_thread_at_work(const struct json_object *program)
