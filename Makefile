@@ -14,7 +14,7 @@ compile_fuzz = $(configure_fuzz) && cmake --build $(BUILD)/fuzz -j $(JOBS) --tar
 compile_tsan = $(call configure,$(BUILD)/tsan,-DSOFTBAND_TSAN=ON) && \
 	cmake --build $(BUILD)/tsan -j $(JOBS) --target threaded
 
-.PHONY: all demo test check fuzz soak tsan bench lint install uninstall deb clean
+.PHONY: all demo test check fuzz soak tsan systems bench lint install uninstall deb clean
 .PHONY: test-programs sanitized lint-setup
 .NOTPARALLEL:
 
@@ -55,6 +55,11 @@ soak:
 	@$(call compile,product soak_worker no_cross_memory)
 	@python3 tests/soak/soak.py $(if $(MINUTES),--minutes $(MINUTES)) $(if $(SEED),--seed $(SEED)) \
 		$(ONLY)
+
+systems:
+	@scripts/packages build demo test linux systems
+	@$(call compile,all)
+	@JOBS=$(JOBS) scripts/systems $(ONLY)
 
 fuzz:
 	@scripts/packages build fuzz

@@ -33,7 +33,8 @@ def classes(module: str, system: list[str]) -> dict[str, type]:
     for path, chosen in TESTS.items():
         source, name = path.split(".")
         base = getattr(importlib.import_module(source), name)
-        members: dict[str, object] = {test: None for test in unittest.TestLoader().getTestCaseNames(base)}
+        every = unittest.TestLoader().getTestCaseNames(base)
+        members: dict[str, object] = {test: None for test in every}
         for test in chosen:
             del members[f"test_{test}"]
         made[name] = type(name, (base,), {**members, "__module__": module, "system": system})

@@ -87,6 +87,11 @@ class WhatTheyFind(Filtered):
         run = self.fabric.run_on("n1", "go_transfer", "n2", free_port(), status=1)
         self.assertIn("connection refused", run.stderr)
 
+
+class StockPrograms(Filtered):
+    def setUp(self) -> None:
+        require("busybox")
+
     def test_node_exporter_follows_the_fabric_and_outlives_it(self) -> None:
         require("prometheus-node-exporter", "curl", "rping")
         self.fabric.up()
