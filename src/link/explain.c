@@ -2,6 +2,7 @@
 
 #include "link/fault.h"
 #include "link/multicast.h"
+#include "link/power.h"
 #include "link/route.h"
 #include "subnet/ethernet.h"
 #include "subnet/managers.h"
@@ -101,7 +102,7 @@ static struct failure port_down(const struct fabric *fabric, uint32_t down, cons
 	const struct failure to = name_address(fabric, drop->dlid, &drop->dgid);
 	const struct failure node = name_port_node(fabric, index);
 
-	if (port_node(fabric, index)->unplugged)
+	if (port_is_unplugged(fabric, index))
 		return failure(UNPLUGGED, to, node);
 	if (port_is_unpowered(fabric, index))
 		return failure(POWERED_OFF, to, port_owner(fabric, index));

@@ -19,3 +19,9 @@ bool host_power_on(const struct fabric *fabric, uint32_t host);
 /* The adapter leaves its host, and what programs have opened on it is dead for good. */
 bool adapter_unplug(const struct fabric *fabric, uint32_t node);
 void adapter_plug(const struct fabric *fabric, uint32_t node);
+
+/* False for NO_INDEX. */
+static inline bool port_is_unplugged(const struct fabric *fabric, uint32_t port)
+{
+	return port != NO_INDEX && port_node(fabric, port)->unplugged;
+}

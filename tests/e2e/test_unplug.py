@@ -48,10 +48,19 @@ class Programs(UnplugTest):
         self.assertNotIn(0, before)
         self.fault("unplug n1/mlx5_0")
         self.assertEqual(shown(), [0] * len(names))
+        self.assertEqual([d["plugged"] for d in self.fabric.status("n1")["devices"]], [False, True])
+        self.assertRegex(self.fabric.softband("status").stdout, "mlx5_0 .* UNPLUGGED")
         (listed,) = json.loads(self.fault("list --json"))["faults"]
         self.assertEqual(listed["text"], "unplug n1/mlx5_0")
         self.fault(f"remove {listed['id']}")
         self.assertEqual(shown(), before)
+
+    def test_a_client_is_told_which_adapter_is_missing(self) -> None:
+        require("rping")
+        self.fabric.up()
+        self.fault("unplug n2")
+        self.fabric.run_on("n1", "rping", "-c", "-a", "n2", status=255)
+        self.assertIn("because that adapter is unplugged", self.fabric.why_text())
 
     def test_the_qp_of_a_stopped_program_does_not_return_with_the_adapter(self) -> None:
         require("ib_write_bw")

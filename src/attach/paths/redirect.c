@@ -7,6 +7,7 @@
 #include "attach/ucma/ucma.h"
 #include "attach/umad/umad.h"
 #include "attach/verbs/uverbs.h"
+#include "link/power.h"
 #include "subnet/ethernet.h"
 
 #include <errno.h>
@@ -58,7 +59,7 @@ dev_t path_device(const char *path)
 		    !view->fabric.nodes[host_adapter(view, index)].unplugged)
 			return DEVICE_UVERBS(index);
 	for (unsigned index = 0; host_port(view, index) != NO_INDEX; index++) {
-		if (port_node(&view->fabric, host_port(view, index))->unplugged)
+		if (port_is_unplugged(&view->fabric, host_port(view, index)))
 			continue;
 		if (is_numbered(name, "umad", index))
 			return DEVICE_UMAD(index);

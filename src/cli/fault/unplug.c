@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 FAILURE(ADAPTER_UNPLUGGED, "unplug",
-        "{device} was taken out of its host by `softband fault unplug`. After `softband fault "
+        "{device}: the adapter was taken out by `softband fault unplug`. After `softband fault "
         "plug`, programs must open it again.");
 
 int fault_unplug(const struct fabric *fabric, const char *name)

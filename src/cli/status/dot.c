@@ -59,7 +59,7 @@ static void print_node(const struct fabric *fabric, uint32_t port)
 		printf("\\nLID %u", fabric->ports[port].lid);
 	if (host == NO_INDEX ? port_is_manager(fabric, port) : hosts_manager(fabric, host))
 		fputs("\\nsubnet manager", stdout);
-	if (port_is_unpowered(fabric, port))
+	if (host == NO_INDEX ? port_is_unpowered(fabric, port) : fabric->hosts[host].powered_off)
 		fputs("\\npowered off\", color=red, style=dashed];\n", stdout);
 	else
 		fputs(host == NO_INDEX ? "\", shape=box];\n" : "\"];\n", stdout);

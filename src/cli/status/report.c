@@ -140,6 +140,7 @@ static struct json_object *describe_node(const struct fabric *fabric, const stru
 	if (node->type == NODE_ADAPTER) {
 		json_put_text(object, "name", node->device);
 		json_put_text(object, "adapter", fabric->root->models[node->model].name);
+		json_put(object, "plugged", json_object_new_boolean(!node->unplugged));
 	}
 	json_put_text(object, "description", node->description);
 	put_guid(object, node->guid);

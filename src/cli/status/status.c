@@ -12,6 +12,7 @@ static void add_port_row(const struct table *table, const struct json_object *ho
                          const struct json_object *device, const struct json_object *port)
 {
 	const struct json_object *peer = json_get(port, "peer");
+	const char *state = json_flag(device, "plugged") ? json_shown(port, "state") : "UNPLUGGED";
 	char cable[4 * NAME_SIZE] = "-\t-";
 
 	if (peer)
@@ -21,8 +22,8 @@ static void add_port_row(const struct table *table, const struct json_object *ho
 	table_row(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", json_shown(host, "name"),
 	          json_shown(port, "address"), json_shown(device, "name"),
 	          json_shown(port, "number"), json_shown(port, "lid"),
-	          json_flag(host, "powered") ? json_shown(port, "state") : "OFF",
-	          json_shown(port, "mtu"), json_shown(json_get(host, "settings"), "cm.mtu"), cable);
+	          json_flag(host, "powered") ? state : "OFF", json_shown(port, "mtu"),
+	          json_shown(json_get(host, "settings"), "cm.mtu"), cable);
 }
 
 static void start_port_table(struct table *table)

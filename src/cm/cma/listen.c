@@ -2,6 +2,7 @@
 #include "base/capability.h"
 #include "cm/cma/header.h"
 #include "cm/cma/private.h"
+#include "link/power.h"
 #include "loop/probe.h"
 #include "subnet/name.h"
 
@@ -135,7 +136,7 @@ int cma_bind(struct cma_id *id, const union cma_address *address)
 		return refuse_foreign(id, address, port);
 	const uint32_t bound_port = place == CMA_PLACE_MACHINE ? cma_host(id)->main_port : port;
 
-	if (bound_port != NO_INDEX && port_node(cma_fabric(id), bound_port)->unplugged) {
+	if (port_is_unplugged(cma_fabric(id), bound_port)) {
 		refuse_probe(id, &ADDRESS_PROBE,
 		             failure(ADDRESS_UNPLUGGED, cma_address_text(address).text,
 		                     name_port_node(cma_fabric(id), bound_port)));

@@ -2,6 +2,7 @@
 #include "cm/cma/private.h"
 
 #include "link/link.h"
+#include "link/power.h"
 #include "subnet/ethernet.h"
 #include "subnet/ip.h"
 #include "subnet/managers.h"
@@ -94,7 +95,11 @@ static void explain_no_path(const struct cma_id *id, const char *kind, uint32_t 
 	                           ? "No subnet manager is running. " NO_MANAGER_CURE
 	                           : "Look for a port that is down in `softband status`.";
 
-	if (!has_active_port(id) || fabric->ports[own].state != PORT_ACTIVE) {
+	if (port_is_unplugged(fabric, own) || port_is_unplugged(fabric, target)) {
+		cause = port_is_unplugged(fabric, own) ? "this host's adapter is unplugged"
+		                                       : "that adapter is unplugged";
+		cure = "Put it back with `softband fault plug`.";
+	} else if (!has_active_port(id) || fabric->ports[own].state != PORT_ACTIVE) {
 		cause = "this host's port is not active";
 	} else if (target != NO_INDEX && fabric->ports[target].state != PORT_ACTIVE) {
 		cause = "that port is not active";
