@@ -167,7 +167,7 @@ static const struct command COMMANDS[] = {
 	  "softband fault port-down|port-up HOST|SWITCH|PORT" OR
 	  "softband fault crash HOST" OR
 	  "softband fault unplug|plug HOST/DEVICE" OR
-	  "softband fault counter PORT NAME=VALUE..." OR
+	  "softband fault counter PORT COUNTER=VALUE..." OR
 	  "softband fault list [--json]" OR
 	  "softband fault remove ID" OR
 	  "softband fault clear",

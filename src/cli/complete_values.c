@@ -8,6 +8,7 @@
 #include "report/freedom.h"
 #include "stack/settings.h"
 #include "subnet/adapter/catalog.h"
+#include "subnet/counters.h"
 #include "subnet/selection.h"
 #include "wire/mtu.h"
 
@@ -66,6 +67,15 @@ static void offer_vocabulary(const char *prefix, const struct vocabulary *vocabu
 	for (size_t i = 0; i < vocabulary->count; i++)
 		if (vocabulary->words[i] && (vocabulary != &fault_kinds || i != KIND_RECV))
 			complete_word(prefix, vocabulary->words[i]);
+}
+
+static void offer_counters(const char *prefix)
+{
+	counters_for_each(counter) {
+		printf("word %s%s=\n", prefix, counter->name);
+		if (counter->file)
+			printf("word %s%s=\n", prefix, counter->file);
+	}
 }
 
 static void offer_mtus(const char *prefix)
@@ -128,6 +138,10 @@ static void offer_kind(const char *prefix, const char *kind)
 		offer_vocabulary(prefix, &fault_statuses);
 	if (is_among(kind, "NAME"))
 		offer_vocabulary(prefix, &fault_verbs);
+	for (size_t i = 0; is_among(kind, "ATTRIBUTE") && fault_attributes[i].name; i++)
+		complete_word(prefix, fault_attributes[i].name);
+	if (is_among(kind, "COUNTER"))
+		offer_counters(prefix);
 	if (is_among(kind, "MODEL"))
 		offer_models(prefix, CATALOG_DEFAULT);
 	for (size_t i = 0; is_among(kind, "FREEDOM,...") && i < FREEDOM_COUNT; i++)

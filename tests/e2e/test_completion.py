@@ -69,6 +69,8 @@ class Completion(FabricTest):
             "fault error=rem_ac^cess_err ",
             "fault verb=reg^_mr ",
             "fault drop --match cm.rt^u ",
+            "fault drop --match smp --attribute NodeI^nfo ",
+            "fault counter n1 symbol_e^rror=",
             "fault delay=1ms --f^rom ",
             "fault error=general_err --f^",
             "fault error=general_err --match r^ecv ",

@@ -291,7 +291,7 @@ class Rules(FaultTest):
             ("verb=reg_mr --from n1", 2, "--host"),
             ("port-down", 2, "HOST"),
             ("port-down sw2", 1, "sw1"),
-            ("port-down n1/7", 1, "cable"),
+            ("port-down n1/7", 1, "no port 7"),
             ("port-down sw1/x", 1, "port number"),
             ("crash sw1", 1, "sw1"),
             ("list all", 2, "unexpected"),

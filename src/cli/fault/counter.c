@@ -1,4 +1,4 @@
-/* softband fault counter PORT NAME=VALUE... */
+/* softband fault counter PORT COUNTER=VALUE... */
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/fault/standing.h"
@@ -66,7 +66,7 @@ int fault_counter(int argc, char **argv)
 	bool of_adapters = false;
 
 	if (argc < 4 || argv[2][0] == '-')
-		return cli_usage("fault", "counter takes a PORT, and NAME=VALUE once or more");
+		return cli_usage("fault", "counter takes a PORT, and COUNTER=VALUE once or more");
 	for (int i = 3; i < argc; i++) {
 		if (parse_assignment(argv[i], &assignment) != EXIT_SUCCESS)
 			return EXIT_USAGE;
