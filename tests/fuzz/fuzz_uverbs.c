@@ -154,7 +154,7 @@ static void make_ids(struct stack *stack, uint32_t qpn)
 {
 	static struct cma_client client = { .event = ignore_event };
 	const union cma_address address = {
-		.in = { AF_INET, 1, { htobe32(ADDRESS_IPV4_NETWORK + 2) } }
+		.in = { AF_INET, 1, { htobe32(0x7f0b0002) } } /* n2 */
 	};
 	struct cma_id *listener, *caller;
 
