@@ -21,6 +21,8 @@ int cmd_down(int argc, char **argv);
 int cmd_status(int argc, char **argv);
 int cmd_set(int argc, char **argv);
 int cmd_adapters(int argc, char **argv);
+int cmd_host(int argc, char **argv);
+int cmd_cable(int argc, char **argv);
 int cmd_address(int argc, char **argv);
 int cmd_partitions(int argc, char **argv);
 int cmd_wait(int argc, char **argv);

@@ -134,6 +134,18 @@ static const struct command COMMANDS[] = {
 	  "softband adapters [MODEL|FILE] [--json]",
 	  "FILE is a saved `ibv_devinfo -v`, and FILE:DEVICE one of its devices. Use a model with\n"
 	  "`softband up --adapter MODEL`, or for one host with `softband set HOST adapter=MODEL`.\n" },
+	{ "host", cmd_host, "add a host to the running fabric, or take one away",
+	  "softband host add NEW-NAME SWITCH... [--rate RATE]" OR
+	  "softband host remove HOST",
+	  "The host gets an adapter for each SWITCH, cabled to a free port, or to that of SWITCH/N.\n"
+	  "RATE is such as 4xHDR. `remove` takes its cables out, and kills its programs.\n" },
+	{ "cable", cmd_cable, "put a cable into the running fabric, or take one out",
+	  "softband cable add PORT PORT [--rate RATE]" OR
+	  "softband cable remove PORT [--all] [--reset]" OR
+	  "softband cable restore PORT",
+	  "PORT is SWITCH/N, HOST/DEVICE[/N], an address, or a HOST with one port. `restore` puts a\n"
+	  "port's last cable back. It takes a whole HOST or SWITCH too, as does `remove --all`.\n"
+	  "--reset also makes the port forget its LID, and all else that a manager has set.\n" },
 	{ "address", cmd_address, "change a RoCE port's addresses, and so its GID table",
 	  "softband address add|remove PORT ADDRESS",
 	  "For a fabric of `up --link ethernet`. PORT is HOST/DEVICE[/N], one of its addresses, or a\n"
@@ -165,7 +177,11 @@ static const struct command COMMANDS[] = {
 	  "softband fault error=STATUS|verb=NAME --host HOST[/DEVICE[/N]] [--match send|recv]" OR
 	  "               [--after N] [--count N] [--rate P] [--seed S]" OR
 	  "softband fault port-down|port-up HOST|SWITCH|PORT" OR
-	  "softband fault crash HOST" OR
+	  "softband fault crash HOST|SWITCH" OR
+	  "softband fault degrade PORT RATE" OR
+	  "softband fault guid HOST|SWITCH GUID" OR
+	  "softband fault port-guid PORT GUID" OR
+	  "softband fault lid PORT|SWITCH LID [--lmc N]" OR
 	  "softband fault unplug|plug HOST/DEVICE" OR
 	  "softband fault counter PORT COUNTER=VALUE..." OR
 	  "softband fault list [--json]" OR

@@ -26,8 +26,9 @@ static void offer_owners(const char *prefix, bool switches, const char *suffix)
 
 	if (lifecycle_open(&fabric, &err) < 0)
 		return;
-	for (uint32_t host = 0; !switches && host < fabric.root->host_count; host++)
-		printf("word %s%s%s\n", prefix, fabric.hosts[host].name, suffix);
+	fabric_for_each_host(host, &fabric)
+		if (!switches)
+			printf("word %s%s%s\n", prefix, fabric.hosts[host].name, suffix);
 	for (uint32_t node = 0; switches && node < fabric.root->node_count; node++)
 		if (fabric.nodes[node].type != NODE_ADAPTER)
 			printf("word %s%s%s\n", prefix, fabric.nodes[node].description, suffix);

@@ -9,6 +9,7 @@
 #include "cli/trace/trace.h"
 #include "daemon/supervisor/supervisor.h"
 #include "sm/builtin.h"
+#include "stack/change/change.h"
 #include "stack/settings.h"
 #include "subnet/adapter/install.h"
 #include "subnet/ethernet.h"
@@ -78,6 +79,8 @@ static int make_segment(int directory, const struct fabric_plan *plan, struct er
 		result = ethernet_adopt_network(&fabric, &plan->address, &plan->interface, err);
 	if (result == 0 && plan->adapter)
 		result = install_adapters(&fabric, plan, err);
+	if (result == 0)
+		changes_start(&fabric);
 	if (result == 0 && plan->unmanaged)
 		sm_do_without(&fabric);
 	if (result == 0 && (result = sm_sweep(&fabric)) < 0)

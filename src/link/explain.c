@@ -25,10 +25,14 @@ CAUSE(UNPLUGGED, "sent packets to {address}, but {node} is unplugged",
       "Put it back with `softband fault plug`, then connect again.");
 CAUSE(BAD_CABLE, "sent packets that were lost on the bad cable at port {port} of {node}",
       FAULT_RULE_CURE);
+CAUSE(SWITCH_OFF, "sent packets to {address}, but {node} has lost power",
+      "Power it on with `softband fault port-up {node}`.");
+CAUSE(HOST_GONE, "sent packets to {address}, but {node} has been removed",
+      "Bring it back with `softband host add`, then connect again.");
 CAUSE(NO_MANAGER, INACTIVE, "None is running. " NO_MANAGER_CURE);
 CAUSE(NOT_SWEPT, INACTIVE, "Wait for its sweep, or read its log.");
 CAUSE(INTERFACE_DOWN, DOWN, "Look at `ip address show {interface}`.");
-CAUSE(NO_CABLE, DOWN, "It has no cable: use another port.");
+CAUSE(NO_CABLE, DOWN, "It has no cable: use another port, or `softband cable add`.");
 CAUSE(PORT_DISABLED, DOWN, "Bring it up with `softband fault port-up {node}/{port}`.");
 CAUSE(NOT_MULTICAST, "sent packets to multicast LID {lid:x} that are not multicast datagrams",
       "Send from a UD QP to QP 0xffffff, with is_global and the MGID.");
@@ -102,6 +106,10 @@ static struct failure port_down(const struct fabric *fabric, uint32_t down, cons
 	const struct failure to = name_address(fabric, drop->dlid, &drop->dgid);
 	const struct failure node = name_port_node(fabric, index);
 
+	if (node_is_removed(fabric, port->node))
+		return failure(HOST_GONE, to, port_owner(fabric, index));
+	if (fabric->nodes[port->node].powered_off)
+		return failure(SWITCH_OFF, to, node);
 	if (port_is_unplugged(fabric, index))
 		return failure(UNPLUGGED, to, node);
 	if (port_is_unpowered(fabric, index))

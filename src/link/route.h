@@ -70,9 +70,10 @@ static inline uint32_t port_host_index(const struct fabric *fabric, uint32_t por
 static inline bool port_is_unpowered(const struct fabric *fabric, uint32_t port)
 {
 	const uint32_t host = port_host_index(fabric, port);
+	const struct node *node = port_node(fabric, port);
 
-	return host != NO_INDEX &&
-	       (fabric->hosts[host].powered_off || port_node(fabric, port)->unplugged);
+	return host == NO_INDEX ? node->powered_off
+	                        : fabric->hosts[host].powered_off || node->unplugged;
 }
 
 /* The name of the port's host or switch. */

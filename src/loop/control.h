@@ -26,6 +26,8 @@ enum control_verb {
 	CONTROL_END_IF_IDLE = 3, /* from the holder of the directory's lock; answers 1 if it ends */
 	CONTROL_END = 4,         /* as CONTROL_END_IF_IDLE, but whether idle or not */
 	CONTROL_LINK = 5,        /* for the link type's `serve` */
+	CONTROL_CHANGE = 6,      /* longer, and so is its answer: see daemon/supervisor/changes.h */
+	CONTROL_CHANGE_DONE = 7, /* has no answer */
 };
 
 enum fabric_use {

@@ -245,3 +245,11 @@ bool process_reap(struct process *supervisor, handle_t dead)
 	process_unlock(supervisor);
 	return rescued && done;
 }
+
+bool host_has_processes(const struct fabric *fabric, uint32_t host)
+{
+	pool_for_each(const struct process_record, process, &fabric->segment, POOL_PROCESS)
+		if (process->host == host && !process->reaped)
+			return true;
+	return false;
+}

@@ -250,5 +250,8 @@ void process_wake_waiters(struct process *process);
 /* Call after changing settings, ports or tables: it drops cached routes and tells every process. */
 void fabric_changed(const struct fabric *fabric);
 
+/* Whether any process of the host lives, or awaits its clean-up. */
+bool host_has_processes(const struct fabric *fabric, uint32_t host);
+
 /* As fabric_changed for one port, telling only its own host's processes. */
 void fabric_port_changed(const struct fabric *fabric, uint32_t port);

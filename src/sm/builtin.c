@@ -3,7 +3,6 @@
 #include "sm/lids.h"
 #include "sm/manager.h"
 #include "sm/minhop.h"
-#include "sm/multicast_tree.h"
 #include "sm/partition/plan.h"
 #include "sm/silence.h"
 #include "subnet/forwarding.h"
@@ -54,7 +53,7 @@ static bool has_link(const struct fabric *fabric, uint32_t index)
 	const struct port *port = &fabric->ports[index];
 	const uint32_t peer = port->peer;
 
-	if (port->physical != PHYSICAL_LINK_UP)
+	if (port->physical != PHYSICAL_LINK_UP || port_node(fabric, index)->powered_off)
 		return false;
 	return peer == NO_INDEX ? is_switch_port_zero(fabric, index)
 	                        : fabric->ports[peer].physical == PHYSICAL_LINK_UP;
@@ -121,8 +120,10 @@ static int configure_subnets(const struct fabric *fabric)
 	struct lid_space *space = lids_survey(fabric, &subnets);
 	int result = space ? 0 : -ENOMEM;
 
+	/* No manager reaches a port without a cable, so it keeps what it has. */
 	for (uint32_t i = 0; result == 0 && i < subnets.count; i++)
-		if (sm_builtin_rules(fabric, subnets.each[i].manager))
+		if (port_heads_subnet(fabric, subnets.each[i].manager) &&
+		    sm_builtin_rules(fabric, subnets.each[i].manager))
 			result = configure(fabric, &subnets.each[i], space);
 	free(space);
 	subnets_free(&subnets);

@@ -46,12 +46,13 @@ static uint32_t list_trunks(const struct fabric *fabric, const struct node *node
 
 	for (unsigned number = 1; number <= node->port_count; number++) {
 		const struct port *port = &fabric->ports[node->first_port + number];
+		const uint32_t peer = port->peer;
 
-		if (port->state == PORT_ACTIVE &&
+		if (port->state == PORT_ACTIVE && peer != NO_INDEX &&
 		    !link_is_silent(fabric, node->first_port + number) &&
-		    port_node(fabric, port->peer)->type == NODE_SWITCH)
+		    port_node(fabric, peer)->type == NODE_SWITCH)
 			trunks[count++] =
-				(struct trunk){ fabric->ports[port->peer].node, (uint8_t)number };
+				(struct trunk){ fabric->ports[peer].node, (uint8_t)number };
 	}
 	return count;
 }

@@ -125,10 +125,3 @@ int multicast_route(const struct fabric *fabric, uint32_t subnet, uint16_t mlid,
 	free(tree.queue);
 	return result;
 }
-
-void switch_forget_groups(const struct fabric *fabric, struct node *node)
-{
-	if (node->multicast)
-		memset(switch_multicast_table(fabric, node), 0,
-		       MULTICAST_LIDS * sizeof(struct port_set));
-}

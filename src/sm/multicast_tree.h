@@ -17,5 +17,3 @@ struct tree_leaf {
  */
 int multicast_route(const struct fabric *fabric, uint32_t subnet, uint16_t mlid,
                     const struct list *leaves);
-/* Empties its multicast table, if it has one. */
-void switch_forget_groups(const struct fabric *fabric, struct node *node);

@@ -57,6 +57,15 @@ void settings_reset(const struct fabric *fabric)
 			fabric->hosts[host].settings[each->id] = each->initial;
 }
 
+void settings_reset_host(const struct fabric *fabric, struct host *host, uint8_t model)
+{
+	const struct setting_definition *each;
+
+	for (size_t i = 0; (each = setting_at(i)); i++)
+		host->settings[each->id] = default_for(each, &fabric->root->models[model]);
+	host->settings[SETTING_ADAPTER] = model;
+}
+
 static void apply_port_mtu(const struct fabric *fabric, const struct host *host)
 {
 	host_for_each_port(port, fabric, host)

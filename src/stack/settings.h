@@ -7,6 +7,8 @@
 const struct setting_definition *setting_at(size_t index);
 /* Gives every host of a new fabric the defaults. */
 void settings_reset(const struct fabric *fabric);
+/* For a host that is being added, with adapters of this model. */
+void settings_reset_host(const struct fabric *fabric, struct host *host, uint8_t model);
 /* As adapter_install. Settings that had the old model's default get the new one's. */
 void settings_change_adapter(const struct fabric *fabric, struct host *host, uint8_t index,
                              bool rename);

@@ -50,7 +50,7 @@ static uint32_t *guid_slot(const struct fabric *fabric, uint64_t guid)
 	const uint32_t mask = table_size(fabric) - 1;
 	uint32_t slot = (uint32_t)mix64(guid) & mask;
 
-	while (slots[slot] && fabric->ports[slots[slot]].guid != guid)
+	while (slots[slot] && port_own_guid(&fabric->ports[slots[slot]]) != guid)
 		slot = (slot + 1) & mask;
 	return &slots[slot];
 }
@@ -70,7 +70,7 @@ void addresses_index_port(const struct fabric *fabric, uint32_t index)
 {
 	const struct port *port = &fabric->ports[index];
 
-	*guid_slot(fabric, port->guid) = index;
+	*guid_slot(fabric, port_own_guid(port)) = index;
 	if (port->address)
 		*address_slot(fabric, port->address) = index;
 }
@@ -91,9 +91,25 @@ uint32_t port_by_address(const struct fabric *fabric, uint32_t address)
 	return *address_slot(fabric, address) ?: NO_INDEX;
 }
 
+static uint32_t unless_removed(const struct fabric *fabric, uint32_t port)
+{
+	return port == NO_INDEX || node_is_removed(fabric, fabric->ports[port].node) ? NO_INDEX
+	                                                                             : port;
+}
+
+/* The index has only the ports' own GUIDs, so that it never fills up. */
 uint32_t port_by_guid(const struct fabric *fabric, uint64_t guid)
 {
-	return *guid_slot(fabric, guid) ?: NO_INDEX;
+	const uint32_t owner = unless_removed(fabric, *guid_slot(fabric, guid) ?: NO_INDEX);
+
+	if (owner != NO_INDEX && fabric->ports[owner].guid == guid)
+		return owner;
+	for (uint32_t port = 0; fabric->root->guids_replaced && port < fabric->root->port_count;
+	     port++)
+		if (fabric->ports[port].own_guid && fabric->ports[port].guid == guid &&
+		    port_node(fabric, port)->type != NODE_SWITCH)
+			return port;
+	return NO_INDEX;
 }
 
 static bool has_prefix(const struct gid *gid, uint64_t prefix)
@@ -138,7 +154,9 @@ uint32_t port_by_default_address(const struct fabric *fabric, const struct in6_a
 	const uint32_t network = place_of_address(fabric, address).network;
 
 	if (network != NO_INDEX && (ipv4 || gid_guid(&gid) <= UINT16_MAX))
-		return port_by_address(fabric, address_make(network, (uint16_t)gid_guid(&gid)));
+		return unless_removed(
+			fabric,
+			port_by_address(fabric, address_make(network, (uint16_t)gid_guid(&gid))));
 	return ipv4 ? NO_INDEX : port_by_link_local(fabric, &gid);
 }
 

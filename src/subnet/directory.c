@@ -218,7 +218,7 @@ void directory_unlock(int directory)
 
 static bool is_among(const char *name, const char *const *names)
 {
-	while (names && *names && fnmatch(*names, name, 0) != 0)
+	while (names && *names && fnmatch(*names, name, FNM_EXTMATCH) != 0)
 		names++;
 	return names && *names;
 }

@@ -22,6 +22,8 @@
 #define JOB_STEM "private-"
 #define JOB_FABRICS "fabrics"
 
+/* It has the hosts' trees, whose names end in "-" and the host's index. */
+#define SYSFS_STORE "sysfs"
 #define LEASE_FIFO "lease" /* see loop/lease.h */
 
 /* A format for where a subnet manager keeps its files: the fabric's directory, and the host. */

@@ -5,19 +5,22 @@
 
 #include <errno.h>
 
+void ethernet_adopt_port(struct port *port)
+{
+	const struct in_addr ipv4 = port_ipv4(port);
+
+	/* Here a LID stands for an address, so it must not repeat in another subnet. */
+	port->lid = 0;
+	port->lmc = 0;
+	if (port->address)
+		port->ip = gid_from_ipv4(&ipv4);
+}
+
 void ethernet_adopt(const struct fabric *fabric)
 {
 	fabric->root->link_layer = LINK_ETHERNET;
-	for (uint32_t index = 0; index < fabric->root->port_count; index++) {
-		struct port *port = &fabric->ports[index];
-		const struct in_addr ipv4 = port_ipv4(port);
-
-		/* Here a LID stands for an address, so it must not repeat in another subnet. */
-		port->lid = 0;
-		port->lmc = 0;
-		if (port->address)
-			port->ip = gid_from_ipv4(&ipv4);
-	}
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		ethernet_adopt_port(&fabric->ports[port]);
 }
 
 int ethernet_adopt_network(const struct fabric *fabric, const struct gid *address,

@@ -35,6 +35,8 @@ static inline bool fabric_is_networked(const struct fabric *fabric)
 
 /* Turns a fabric just built into an Ethernet one. */
 void ethernet_adopt(const struct fabric *fabric);
+/* Does so for a port that has got its address later. */
+void ethernet_adopt_port(struct port *port);
 /* Turns a fabric just built from NETWORK_TOPOLOGY into a networked one. */
 int ethernet_adopt_network(const struct fabric *fabric, const struct gid *address,
                            const struct network_interface *interface, struct error *err);

@@ -141,9 +141,26 @@ void fabric_tables_changed(const struct fabric *fabric)
 uint32_t fabric_find_host(const struct fabric *fabric, const char *name)
 {
 	for (uint32_t host = 0; host < fabric->root->host_count; host++)
-		if (strcasecmp(fabric->hosts[host].name, name) == 0)
+		if (!fabric->hosts[host].removed && strcasecmp(fabric->hosts[host].name, name) == 0)
 			return host;
 	return NO_INDEX;
+}
+
+uint32_t fabric_next_host(const struct fabric *fabric, uint32_t host)
+{
+	while (++host < fabric->root->host_count)
+		if (!fabric->hosts[host].removed)
+			return host;
+	return NO_INDEX;
+}
+
+uint32_t fabric_count_hosts(const struct fabric *fabric)
+{
+	uint32_t count = 0;
+
+	fabric_for_each_host(host, fabric)
+		count++;
+	return count;
 }
 
 uint64_t fabric_report(const struct fabric *fabric, uint32_t host, struct failure failure)

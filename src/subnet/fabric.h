@@ -36,6 +36,13 @@ void fabric_links_changed(const struct fabric *fabric);
 
 /* Ignores letter case. NO_INDEX if there is none. */
 uint32_t fabric_find_host(const struct fabric *fabric, const char *name);
+/* Steps through the hosts that have not been removed. Start with NO_INDEX, which also ends it. */
+uint32_t fabric_next_host(const struct fabric *fabric, uint32_t host);
+uint32_t fabric_count_hosts(const struct fabric *fabric);
+
+/* Declares `host`, an index. */
+#define fabric_for_each_host(host, fabric)                                                         \
+	for (uint32_t host = NO_INDEX; (host = fabric_next_host(fabric, host)) != NO_INDEX;)
 
 /* journal_add(fabric, host, TYPE, VALUE...) reports a failure. `host` may be NO_INDEX. */
 #define journal_add(fabric, host, ...) fabric_report(fabric, host, failure(__VA_ARGS__))
@@ -44,6 +51,24 @@ COLD uint64_t fabric_report(const struct fabric *fabric, uint32_t host, struct f
 static inline struct node *port_node(const struct fabric *fabric, uint32_t port)
 {
 	return &fabric->nodes[fabric->ports[port].node];
+}
+
+static inline bool node_is_removed(const struct fabric *fabric, uint32_t index)
+{
+	const struct node *node = &fabric->nodes[index];
+
+	return node->type == NODE_ADAPTER && fabric->hosts[node->host].removed;
+}
+
+/* Whatever a fault has made of them. */
+static inline uint64_t node_own_guid(const struct node *node)
+{
+	return node->own_guid ?: node->guid;
+}
+
+static inline uint64_t port_own_guid(const struct port *port)
+{
+	return port->own_guid ?: port->guid;
 }
 
 /* It changes only while no program has a device of the node's host open. */

@@ -42,3 +42,18 @@ struct port_set *switch_multicast_table(const struct fabric *fabric, struct node
 	return segment_provide(&fabric->segment, &node->multicast,
 	                       MULTICAST_LIDS * sizeof(struct port_set));
 }
+
+void switch_forget_groups(const struct fabric *fabric, struct node *node)
+{
+	if (node->multicast)
+		memset(switch_multicast_table(fabric, node), 0,
+		       MULTICAST_LIDS * sizeof(struct port_set));
+}
+
+void switch_forget_tables(const struct fabric *fabric, struct node *node)
+{
+	node->linear_top = 0;
+	node->tuning = (struct switch_tuning){ 0 };
+	memset(segment_at(&fabric->segment, node->forwarding), NO_ROUTE, node->lid_capacity);
+	switch_forget_groups(fabric, node);
+}

@@ -39,3 +39,7 @@ const struct port_set *switch_multicast_exits(const struct fabric *fabric, const
  * Call fabric_links_changed afterwards.
  */
 struct port_set *switch_multicast_table(const struct fabric *fabric, struct node *node);
+
+/* Empty the multicast table, and both. */
+void switch_forget_groups(const struct fabric *fabric, struct node *node);
+void switch_forget_tables(const struct fabric *fabric, struct node *node);

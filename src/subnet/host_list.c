@@ -11,7 +11,7 @@ void host_list_write(const struct fabric *fabric, char list[HOST_LIST_SIZE])
 	size_t used = 0;
 
 	list[0] = '\0';
-	for (uint32_t index = 0; index < fabric->root->host_count; index++) {
+	fabric_for_each_host(index, fabric) {
 		const struct host *host = &fabric->hosts[index];
 		char figures[INET_ADDRSTRLEN];
 

@@ -89,9 +89,15 @@ enum hw_counter {
 	HW_COUNTER_COUNT,
 };
 
+struct cable_rate {
+	uint8_t width;  /* lanes */
+	uint16_t speed; /* enum link_speed */
+};
+
 /* Port N of a node is ports[first_port + N]. Only a switch uses its port 0. */
 struct node {
 	uint64_t guid, system_guid;
+	uint64_t own_guid; /* while a fault has given it another; otherwise zero */
 	uint32_t vendor_id, device_id, revision;
 	uint32_t first_port;
 	uint8_t type, port_count;
@@ -112,7 +118,7 @@ struct node {
 	_Atomic uint32_t lid_capacity;
 	_Atomic offset_t multicast;  /* see subnet/forwarding.h for both */
 	_Atomic uint16_t linear_top; /* higher LIDs are not forwarded */
-	_Atomic bool port_state_changed;
+	_Atomic bool port_state_changed, powered_off;
 	bool base_port_zero; /* as opposed to an enhanced one */
 	struct switch_tuning tuning;
 
@@ -137,9 +143,13 @@ struct management_key {
 
 struct port {
 	uint64_t guid;
+	uint64_t own_guid; /* as the node's */
 	uint32_t node;
 	/* The port at the other end of the cable. That can go at any time, so read it only once. */
 	_Atomic uint32_t peer;
+	uint32_t first_peer, last_peer; /* at `up`, and the latest that it has had; or NO_INDEX */
+	struct cable_rate first_rate;
+	struct cable_rate degraded; /* a limit on the cable, at the end that was named; or zeros */
 	/* A cabled adapter port has IP addresses (subnet/networks.h), on its host's ib<interface>.
 	 */
 	uint32_t address;
@@ -156,6 +166,7 @@ struct port {
 	_Atomic int64_t further_pkeys;         /* bytes from this port to the rest of it, or zero */
 	_Atomic uint32_t reregistrations;      /* times that a manager has asked clients to do so */
 	_Atomic uint32_t subnet;               /* see subnet/subnets.h */
+	_Atomic uint32_t last_manager;         /* a handle: see managers_note_subnets */
 	_Atomic bool unregistered;             /* the built-in manager has yet to take it over */
 	_Atomic bool silent; /* no SMP was answered here at the built-in manager's last sweep */
 	_Atomic uint8_t traps, traps_unanswered; /* masks of enum port_trap */
@@ -174,6 +185,7 @@ struct host {
 	uint32_t first_adapter;
 	uint32_t main_port; /* whose address the name resolves to */
 	_Atomic bool powered_off;
+	_Atomic bool removed; /* it is powered off too, and has no cables */
 	_Atomic bool has_io_controllers;
 	_Atomic uint32_t sysfs_epoch;
 	_Atomic uint64_t settings[SETTING_COUNT];
@@ -207,6 +219,8 @@ struct fabric_root {
 	/* They grow as hosts are added, so an array that is kept needs the room, not the count. */
 	_Atomic uint32_t node_count, port_count, host_count;
 	uint32_t node_room, port_room, host_room;
+	uint32_t first_host_count;     /* at `up` */
+	struct node usual_adapter;     /* the first, as it was then: added hosts get its like */
 	_Atomic uint32_t last_network; /* see subnet/networks.h */
 	uint64_t salt;                 /* random */
 	_Atomic uint32_t supervisor;   /* its process handle */
@@ -220,8 +234,9 @@ struct fabric_root {
 	struct network_interface network;
 	/* Packets for this port's LID leave the machine, so strangers see keys. Zero for none. */
 	uint32_t gateway;
-	bool unmanaged;            /* it has no built-in manager */
-	_Atomic bool traps_raised; /* some port has one to send */
+	bool unmanaged;              /* it has no built-in manager */
+	_Atomic bool guids_replaced; /* some port has had another than its own */
+	_Atomic bool traps_raised;   /* some port has one to send */
 	_Atomic uint32_t manager_activity;
 	_Atomic uint32_t unplugs;         /* times that an adapter has left its host */
 	_Atomic offset_t further_pkeys;   /* of all ports */

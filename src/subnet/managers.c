@@ -33,14 +33,32 @@ static bool any_program_manages(const struct fabric *fabric, uint32_t port)
 
 bool sm_builtin_rules(const struct fabric *fabric, uint32_t port)
 {
-	return !fabric->root->unmanaged && !any_program_manages(fabric, port);
+	const handle_t cut_off = fabric->ports[port_subnet(fabric, port)].last_manager;
+
+	return !fabric->root->unmanaged && !any_program_manages(fabric, port) &&
+	       !(cut_off && pool_find(&fabric->segment, POOL_MANAGER, cut_off));
+}
+
+void managers_note_subnets(const struct fabric *fabric)
+{
+	pool_for_each(const struct manager_record, manager, &fabric->segment, POOL_MANAGER) {
+		const uint32_t seat = manager_port(manager);
+
+		for (uint32_t port = 0; seat != NO_INDEX && port < fabric->root->port_count;
+		     port++) {
+			if (!ports_share_subnet(fabric, port, seat))
+				continue;
+			fabric->ports[port].last_manager = record_handle(&manager->record);
+			fabric->ports[port].unregistered = true;
+		}
+	}
 }
 
 bool sm_builtin_is_at(const struct fabric *fabric, uint32_t port)
 {
 	/* On Ethernet it only routes, unseen. */
 	return port_heads_subnet(fabric, port) && sm_builtin_rules(fabric, port) &&
-	       !fabric_is_ethernet(fabric);
+	       !fabric_is_ethernet(fabric) && !port_node(fabric, port)->powered_off;
 }
 
 bool sm_is_absent(const struct fabric *fabric, uint32_t port)

@@ -26,7 +26,12 @@ uint32_t port_managing_programs(const struct fabric *fabric, uint32_t port);
 
 /* Whether the built-in manager, and so its administrator, is in charge of the port's subnet. */
 bool sm_builtin_rules(const struct fabric *fabric, uint32_t port);
-/* Whether it is, and answers at this port. */
+/*
+ * Call before cables change. What is cut off from a program that manages it then stays that
+ * program's: it caches the switches' tables, and would not see the built-in manager's changes.
+ */
+void managers_note_subnets(const struct fabric *fabric);
+/* Whether the built-in manager rules, and answers at this port. */
 bool sm_builtin_is_at(const struct fabric *fabric, uint32_t port);
 /* Whether the port's subnet has no manager of either kind. */
 bool sm_is_absent(const struct fabric *fabric, uint32_t port);

@@ -84,7 +84,7 @@ static unsigned find_owner(const struct fabric *fabric, const char *name, struct
 	for (uint32_t index = 0; index < fabric->root->node_count; index++) {
 		const struct node *node = &fabric->nodes[index];
 
-		if ((is_guid && guid == node->guid) ||
+		if ((is_guid && guid == node->guid && !node_is_removed(fabric, index)) ||
 		    (node->type != NODE_ADAPTER && strcasecmp(node->description, name) == 0)) {
 			*set = ports_of_node(fabric, index);
 			found++;
@@ -124,7 +124,7 @@ static int unknown_owner(const struct fabric *fabric, char *name, bool switches,
 			err, ENOENT,
 			"unknown host '%s': no port has that address; `softband status` shows them",
 			name);
-	for (uint32_t host = 0; host < fabric->root->host_count; host++)
+	fabric_for_each_host(host, fabric)
 		nearest_offer(&nearest, fabric->hosts[host].name);
 	for (uint32_t node = 0; switches && node < fabric->root->node_count; node++)
 		if (fabric->nodes[node].type != NODE_ADAPTER)

@@ -15,10 +15,11 @@ struct forest {
 	} * entries;
 };
 
-/* The manager appears to run on the first switch, as on a managed one, or else on an adapter. */
+/* The manager appears to run on the first switch with power, or else on an adapter. */
 enum rank {
 	RANK_NO_END,
 	RANK_END_NODE,
+	RANK_SWITCH_OFF,
 	RANK_SWITCH,
 };
 
@@ -55,9 +56,10 @@ static void plant(const struct forest *forest, uint32_t index)
 	forest->entries[index] = (struct entry){
 		.parent = on_switch ? node->first_port : index,
 		.size = is_end,
-		.rank = !is_end     ? RANK_NO_END
-		        : on_switch ? RANK_SWITCH
-		                    : RANK_END_NODE,
+		.rank = !is_end             ? RANK_NO_END
+		        : !on_switch        ? RANK_END_NODE
+		        : node->powered_off ? RANK_SWITCH_OFF
+		                            : RANK_SWITCH,
 	};
 }
 

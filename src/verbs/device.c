@@ -23,7 +23,7 @@ struct port_view {
 	bool active;
 	uint16_t lid, sm_lid;
 	uint32_t reregistrations, gid_changes;
-	uint64_t gid_prefix;
+	uint64_t gid_prefix, guid;
 	uint16_t pkeys[PKEY_TABLE_SIZE];
 	uint64_t times_downed;
 };
@@ -176,6 +176,7 @@ static struct port_view view_port(const struct fabric *fabric, uint32_t index)
 		.reregistrations = port->reregistrations,
 		.gid_changes = gid_table_changes(fabric, port),
 		.gid_prefix = port->gid_prefix,
+		.guid = port->guid,
 		.times_downed = port->counters[COUNTER_LINK_DOWNED],
 	};
 
@@ -220,7 +221,7 @@ static void report_settings(struct hca *hca, const struct port_view *old,
 		report(hca, old->port, IBV_EVENT_LID_CHANGE);
 	if (new->sm_lid != old->sm_lid)
 		report(hca, old->port, IBV_EVENT_SM_CHANGE);
-	if (new->gid_prefix != old->gid_prefix)
+	if (new->gid_prefix != old->gid_prefix || new->guid != old->guid)
 		report(hca, old->port, IBV_EVENT_GID_CHANGE);
 	for (uint32_t entry = old->gid_changes; entry != new->gid_changes; entry++)
 		report(hca, old->port, IBV_EVENT_GID_CHANGE);

@@ -288,6 +288,9 @@ class Fabric:
         """How often each fault rule has struck."""
         return strike_counts(self.softband("fault", "list"))
 
+    def faults(self) -> Any:
+        return json.loads(self.softband("fault", "list", "--json").stdout)["faults"]
+
     def why(self) -> Any:
         return json.loads(self.softband("why", "--json").stdout)
 

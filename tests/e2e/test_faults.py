@@ -293,7 +293,7 @@ class Rules(FaultTest):
             ("port-down sw2", 1, "sw1"),
             ("port-down n1/7", 1, "no port 7"),
             ("port-down sw1/x", 1, "port number"),
-            ("crash sw1", 1, "sw1"),
+            ("crash sw1/1", 1, "only a whole host or switch"),
             ("list all", 2, "unexpected"),
         ]:
             with self.subTest(words):

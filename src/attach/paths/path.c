@@ -3,6 +3,7 @@
 #include "attach/paths/manager_files.h"
 #include "attach/paths/sysfs.h"
 #include "base/sys.h"
+#include "subnet/directory.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

@@ -1,12 +1,14 @@
 /*
  * Any process on the host may write the tree, and none waits for another. The tree's name comes
  * from the fabric's salt, so that a program left over from an earlier fabric cannot write into it,
- * and from the host's adapters, so that another model, or an unplugged one, gets another tree.
+ * and from the host's adapters, so that another model, an unplugged one, or one more interface
+ * gets another tree.
  */
 #include "attach/paths/sysfs.h"
 
 #include "base/sys.h"
 #include "base/text.h"
+#include "subnet/address.h"
 #include "subnet/directory.h"
 #include "verbs/verbs.h"
 
@@ -24,6 +26,8 @@ size_t sysfs_root(const struct view *view, char root[PATH_MAX])
 		                             fabric->nodes[node].unplugged *
 		                                     (uint64_t)FABRIC_MODELS_MAX,
 		                     fabric->nodes[node].device);
+	host_for_each_port(port, fabric, &fabric->hosts[view->host])
+		identity += fabric->ports[port].address != 0;
 	return (size_t)snprintf(root, PATH_MAX, "%s/" SYSFS_STORE "/%" PRIx64 "-%" PRIu32,
 	                        view->directory, identity, view->host);
 }
@@ -49,7 +53,8 @@ static int build(const struct view *view, int store, const char *root)
 {
 	char draft[NAME_SIZE];
 
-	snprintf(draft, sizeof(draft), "tree-%ld-%" PRIx64, sys(gettid), clock_now());
+	snprintf(draft, sizeof(draft), "tree-%ld-%" PRIx64 "-%" PRIu32, sys(gettid), clock_now(),
+	         view->host);
 	struct tree tree = { .root = make_directory(store, draft), .store = store };
 
 	if (tree.root < 0)
@@ -97,6 +102,8 @@ int sysfs_update(const struct view *view, const char *root, const char *counters
 		view->fabric.hosts[view->host].sysfs_epoch != view->fabric.root->config_epoch;
 	struct tree tree;
 
+	if (view->fabric.hosts[view->host].removed)
+		return -ENODEV;
 	if (!stale && !counters)
 		return 0;
 	const int result = open_tree(&tree, view, root);

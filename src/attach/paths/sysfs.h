@@ -4,7 +4,6 @@
 #include "attach/attach.h"
 #include "attach/paths/tree.h"
 
-#define SYSFS_STORE "sysfs" /* in the fabric's directory */
 /* Paths are told apart by their text, so our PCI domain is one that machines do not use. */
 #define PCI_DOMAIN "5b00:"
 #define PCI_DRIVER "softband"

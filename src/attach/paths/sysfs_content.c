@@ -171,6 +171,12 @@ static void write_verbs_device(struct tree *tree, const struct adapter *adapter)
 	write_device_node(tree, name);
 }
 
+static void write_adapter_state(struct tree *tree, const struct adapter *adapter)
+{
+	tree_enter(tree, "sys/" DEVICE, sysfs_adapter(adapter->index).text, adapter->node->device);
+	tree_text(tree, "node_guid", "%s", quad(adapter->node->guid).text);
+}
+
 static void write_adapter(struct tree *tree, const struct adapter *adapter)
 {
 	const struct node *node = adapter->node;
@@ -181,7 +187,6 @@ static void write_adapter(struct tree *tree, const struct adapter *adapter)
 	tree_link(tree, "device", "../../../%s", sysfs_pci_address(adapter->index).text);
 	tree_text(tree, "uevent", "NAME=%s", node->device);
 	tree_text(tree, "node_type", "%d: CA", NODE_ADAPTER);
-	tree_text(tree, "node_guid", "%s", quad(node->guid).text);
 	tree_text(tree, "sys_image_guid", "%s", quad(node->system_guid).text);
 	tree_text(tree, "node_desc", "%s", node->description);
 	tree_text(tree, "fw_ver", "%s", model->fw_ver);
@@ -193,6 +198,7 @@ static void write_adapter(struct tree *tree, const struct adapter *adapter)
 	tree_enter(tree, "sys/class/infiniband");
 	tree_link(tree, node->device, "../../" DEVICE, sysfs_adapter(adapter->index).text,
 	          node->device);
+	write_adapter_state(tree, adapter);
 	write_verbs_device(tree, adapter);
 }
 
@@ -263,7 +269,7 @@ void sysfs_write_all(struct tree *tree, const struct view *view)
 
 void sysfs_write_state(struct tree *tree, const struct view *view)
 {
-	write_each(tree, view, NULL, write_port_state);
+	write_each(tree, view, write_adapter_state, write_port_state);
 }
 
 void sysfs_write_counters(struct tree *tree, const struct view *view, const char *only)

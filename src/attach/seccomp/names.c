@@ -20,7 +20,7 @@ long serve_uname(struct trap *call)
 
 static void write_hosts(FILE *file, const struct fabric *fabric)
 {
-	for (uint32_t index = 0; index < fabric->root->host_count; index++) {
+	fabric_for_each_host(index, fabric) {
 		const struct host *host = &fabric->hosts[index];
 		const uint32_t port = host->main_port;
 

@@ -7,6 +7,7 @@
 #include "attach/seccomp/serve.h"
 #include "base/program.h"
 #include "base/sys.h"
+#include "subnet/directory.h"
 
 /* Any such call, in the form of its *at version. */
 struct request {

@@ -1,6 +1,7 @@
 /* softband fault ... */
 #include "cli/fault/fault.h"
 
+#include "cli/change/change.h"
 #include "cli/cli.h"
 
 #include <getopt.h>
@@ -14,7 +15,7 @@ static const struct subcommand {
 	{ "clear", NULL, fault_clear },
 	{ "port-down", "HOST, SWITCH or PORT", fault_port_down },
 	{ "port-up", "HOST, SWITCH or PORT", fault_port_up },
-	{ "crash", "HOST", fault_crash },
+	{ "crash", "HOST or SWITCH", fault_crash },
 	{ "unplug", "HOST/DEVICE", fault_unplug },
 	{ "plug", "HOST/DEVICE", fault_plug },
 };
@@ -46,10 +47,10 @@ static int add_rule(int argc, char **argv)
 	if (faults_add(fabric, &request.rule, &err) < 0)
 		return cli_fail("%s", err.text);
 	/* A manager polls the switches between its sweeps, but not the hosts. */
-	return request.rule.kind == KIND_SMP && (selection_is_switch(&request.rule.from) ||
-	                                         selection_is_switch(&request.rule.to))
-	               ? fault_sweep(fabric)
-	               : EXIT_SUCCESS;
+	if (request.rule.kind == KIND_SMP &&
+	    (selection_is_switch(&request.rule.from) || selection_is_switch(&request.rule.to)))
+		return change_begin(fabric) ?: change_end(fabric, true);
+	return EXIT_SUCCESS;
 }
 
 static int list_faults(int argc, char **argv)
@@ -71,8 +72,8 @@ static const struct {
 	const char *name;
 	int (*run)(int argc, char **argv);
 } parsing_subcommands[] = {
-	{ "list", list_faults },
-	{ "counter", fault_counter },
+	{ "list", list_faults },     { "degrade", fault_degrade }, { "guid", fault_guid },
+	{ "port-guid", fault_guid }, { "lid", fault_lid },         { "counter", fault_counter },
 };
 
 int cmd_fault(int argc, char **argv)

@@ -28,12 +28,12 @@ int fault_clear(const struct fabric *fabric, const char *operand);
 /* `target` is HOST, SWITCH or PORT. */
 int fault_port_down(const struct fabric *fabric, const char *target);
 int fault_port_up(const struct fabric *fabric, const char *target);
-int fault_crash(const struct fabric *fabric, const char *host);
+int fault_crash(const struct fabric *fabric, const char *target);
 int fault_unplug(const struct fabric *fabric, const char *adapter);
 int fault_plug(const struct fabric *fabric, const char *adapter);
-int fault_counter(int argc, char **argv);
-/* Lets the manager and the programs know of a change. */
-int fault_sweep(const struct fabric *fabric);
 
-/* Kills the host's programs, and returns once the supervisor has cleaned up after them. */
-int fault_kill_programs(const struct fabric *fabric, uint32_t host);
+/* These read their own words, of which argv[1] is their name. */
+int fault_counter(int argc, char **argv);
+int fault_degrade(int argc, char **argv);
+int fault_guid(int argc, char **argv);
+int fault_lid(int argc, char **argv);

@@ -1,11 +1,11 @@
 /* softband fault list, remove and clear */
 #include "base/text.h"
+#include "cli/change/change.h"
 #include "cli/cli.h"
 #include "cli/fault/standing.h"
 #include "link/fault_names.h"
 #include "sm/silence.h"
 #include "subnet/directory.h"
-#include "verbs/verbs.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -53,10 +53,13 @@ int fault_list(const struct fabric *fabric, bool json)
 	for (size_t i = 0; i < count; i++)
 		put_rule(json_append(faults), fabric, &reports[i]);
 	standing_list(fabric, faults);
+	changes_list(fabric, json_put(root, "changes", json_object_new_array()));
 	if (json) {
 		cli_print_json(root);
 		return EXIT_SUCCESS;
 	}
+	json_for_each(change, json_get(root, "changes"))
+		printf("# %s\n", json_shown(change, "text"));
 	json_for_each(fault, faults) {
 		fputs(json_shown(fault, "text"), stdout);
 		if (json_get(fault, "struck"))
@@ -75,18 +78,20 @@ int fault_remove(const struct fabric *fabric, const char *id)
 {
 	uint64_t number;
 
+	if (change_begin(fabric) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
 	if (text_to_number(id, UINT32_MAX, &number) && faults_remove(fabric, (uint32_t)number))
-		return silence_has_ended(fabric) ? fault_sweep(fabric) : EXIT_SUCCESS;
-	hca_settle_counters(fabric);
+		return change_end(fabric, silence_has_ended(fabric));
 	if (standing_undo(fabric, id))
-		return fault_sweep(fabric);
+		return change_end(fabric, true);
+	change_end(fabric, false);
 	return cli_fail("no fault has the ID '%s'; `softband fault list` shows them", id);
 }
 
 int fault_clear(const struct fabric *fabric, UNUSED const char *operand)
 {
+	if (change_begin(fabric) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
 	faults_clear(fabric);
-	hca_settle_counters(fabric);
-	return standing_undo(fabric, NULL) || silence_has_ended(fabric) ? fault_sweep(fabric)
-	                                                                : EXIT_SUCCESS;
+	return change_end(fabric, standing_undo(fabric, NULL) || silence_has_ended(fabric));
 }

@@ -1,74 +1,70 @@
-/* The faults that change the fabric itself: ports that go down and hosts that lose power. */
+/* The faults that change the fabric itself: ports that go down or slow, and losses of power. */
+#include "base/text.h"
+#include "cli/change/change.h"
 #include "cli/cli.h"
 #include "cli/fault/standing.h"
 #include "cli/target.h"
 #include "link/power.h"
-#include "report/journal.h"
-#include "sm/builtin.h"
-#include "verbs/verbs.h"
+#include "link/route.h"
+#include "subnet/training.h"
 
 #include <stdlib.h>
 
-FAILURE(PORT_TAKEN_DOWN, "port_down",
-        "{port} was taken down by `softband fault port-down`. `softband fault port-up` brings it "
-        "back.");
-FAILURE(HOST_CRASHED, "crash",
-        "{host} lost power by `softband fault crash`. The next program to run there powers it on.");
-
-int fault_sweep(const struct fabric *fabric)
-{
-	const int result = sm_sweep(fabric);
-
-	return result < 0 ? cli_fail("cannot route the fabric again: %s", strerror(-result))
-	                  : EXIT_SUCCESS;
-}
-
-static int switch_ports(const struct fabric *fabric, const char *text, bool up)
-{
-	struct selection target;
-	bool changed = false;
-
-	if (target_find(fabric, text, &target) != EXIT_SUCCESS)
-		return EXIT_FAILURE;
-	hca_settle_counters(fabric); /* while the ways that the traffic took still stand */
-	for (uint32_t port = 0; port < fabric->root->port_count; port++)
-		if (target_has(fabric, &target, port))
-			changed |= up ? port_enable(fabric, port) : port_disable(fabric, port);
-	if (up && target.host != NO_INDEX)
-		changed |= host_power_on(fabric, target.host);
-	if (changed && !up)
-		journal_add(fabric, target.host, PORT_TAKEN_DOWN, text);
-	return changed ? fault_sweep(fabric) : EXIT_SUCCESS;
-}
-
 int fault_port_down(const struct fabric *fabric, const char *target)
 {
-	return switch_ports(fabric, target, false);
-}
+	struct change change = { .kind = CHANGE_PORTS_DOWN };
 
-int fault_port_up(const struct fabric *fabric, const char *target)
-{
-	return switch_ports(fabric, target, true);
-}
-
-int fault_crash(const struct fabric *fabric, const char *name)
-{
-	uint32_t host;
-
-	if (!cli_find_host(fabric, name, &host))
-		return EXIT_FAILURE;
-	hca_settle_counters(fabric);
-	/* The links go first, so that the death of its programs tells the peers nothing. */
-	if (host_power_off(fabric, host))
-		journal_add(fabric, host, HOST_CRASHED);
-	const int swept = fault_sweep(fabric);
-
-	return fault_kill_programs(fabric, host) == EXIT_SUCCESS ? swept : EXIT_FAILURE;
+	return target_find(fabric, target, &change.subject) ?: change_ask(fabric, &change);
 }
 
 static bool is_disabled(const struct fabric *fabric, uint32_t port)
 {
 	return fabric->ports[port].physical == PHYSICAL_DISABLED;
+}
+
+/* A port stays disabled, and its host or switch off, when the cables are taken out. */
+static bool is_off(const struct fabric *fabric, const struct selection *target)
+{
+	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+		if (selection_has(fabric, target, port) &&
+		    (is_disabled(fabric, port) || port_is_unpowered(fabric, port)))
+			return true;
+	return false;
+}
+
+int fault_port_up(const struct fabric *fabric, const char *target)
+{
+	struct change change = { .kind = CHANGE_PORTS_UP };
+
+	if (!target_ports(fabric, target, &change.subject) ||
+	    (!is_off(fabric, &change.subject) && target_find(fabric, target, &change.subject)))
+		return EXIT_FAILURE;
+	return change_ask(fabric, &change);
+}
+
+int fault_crash(const struct fabric *fabric, const char *target)
+{
+	struct change change = { .kind = CHANGE_CRASH };
+
+	return target_host_or_switch(fabric, target, &change.subject) ? change_ask(fabric, &change)
+	                                                              : EXIT_FAILURE;
+}
+
+int fault_degrade(int argc, char **argv)
+{
+	struct change change = { .kind = CHANGE_DEGRADE };
+	uint32_t port;
+
+	if (argc != 4)
+		return cli_usage("fault", "degrade takes a port, and a rate such as 1xSDR");
+	if (!change_parse_rate("fault", argv[3], &change.rate))
+		return EXIT_USAGE;
+	const struct fabric *fabric = cli_open_fabric();
+
+	if (!fabric || !target_cabled_port(fabric, argv[2], &port))
+		return EXIT_FAILURE;
+	change.subject = port_alone(fabric, port);
+	return change_ask(fabric, &change);
 }
 
 static void enable(const struct fabric *fabric, uint32_t port)
@@ -86,7 +82,7 @@ const struct standing_type standing_port_down = {
 
 static bool has_crashed(const struct fabric *fabric, uint32_t host)
 {
-	return fabric->hosts[host].powered_off;
+	return fabric->hosts[host].powered_off && !fabric->hosts[host].removed;
 }
 
 static void power_on(const struct fabric *fabric, uint32_t host)
@@ -100,4 +96,49 @@ const struct standing_type standing_host_crash = {
 	.id_is_name = true,
 	.holds = has_crashed,
 	.undo = power_on,
+};
+
+static bool switch_has_crashed(const struct fabric *fabric, uint32_t node)
+{
+	return fabric->nodes[node].powered_off;
+}
+
+static void power_switch_on(const struct fabric *fabric, uint32_t node)
+{
+	switch_power_on(fabric, node);
+}
+
+const struct standing_type standing_switch_crash = {
+	.action = "crash",
+	.subject = SUBJECT_NODE,
+	.id_is_name = true,
+	.holds = switch_has_crashed,
+	.undo = power_switch_on,
+};
+
+static bool is_degraded(const struct fabric *fabric, uint32_t port)
+{
+	return fabric->ports[port].degraded.width;
+}
+
+static void describe_rate(const struct fabric *fabric, uint32_t port, struct fault_text *text,
+                          struct json_object *object)
+{
+	const struct rate_text rate = cable_rate_text(fabric->ports[port].degraded);
+
+	text_append(text->text, sizeof(text->text), " %s", rate.text);
+	json_put_text(object, "rate", rate.text);
+}
+
+static void restore_rate(const struct fabric *fabric, uint32_t port)
+{
+	port_degrade(fabric, port, (struct cable_rate){ 0 });
+}
+
+const struct standing_type standing_degrade = {
+	.action = "degrade",
+	.subject = SUBJECT_PORT,
+	.holds = is_degraded,
+	.describe = describe_rate,
+	.undo = restore_rate,
 };

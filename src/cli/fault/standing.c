@@ -1,15 +1,13 @@
 #include "cli/fault/standing.h"
 
 #include "base/text.h"
-#include "subnet/name.h"
+#include "subnet/selection.h"
 
 #include <strings.h>
 
 static const struct standing_type *const types[] = {
-	&standing_port_down,
-	&standing_host_crash,
-	&standing_counter,
-	&standing_unplug,
+	&standing_port_down, &standing_host_crash, &standing_switch_crash, &standing_degrade,
+	&standing_guid,      &standing_port_guid,  &standing_counter,      &standing_unplug,
 };
 
 static uint32_t subject_count(const struct fabric *fabric, enum fault_subject subject)
@@ -19,22 +17,18 @@ static uint32_t subject_count(const struct fabric *fabric, enum fault_subject su
 	                                 : fabric->root->host_count;
 }
 
+/* A host's only adapter goes by the host's name. */
 static void append_name(struct fault_text *to, const struct fabric *fabric,
                         enum fault_subject subject, uint32_t index)
 {
-	char name[2 * NAME_SIZE];
+	struct selection set = subject == SUBJECT_PORT   ? port_alone(fabric, index)
+	                       : subject == SUBJECT_NODE ? ports_of_node(fabric, index)
+	                                                 : ports_of_host(index);
 
-	if (subject == SUBJECT_HOST) {
-		text_copy(name, sizeof(name), fabric->hosts[index].name);
-	} else {
-		const struct failure node = name_port_node(
-			fabric, subject == SUBJECT_PORT ? index : fabric->nodes[index].first_port);
-
-		failure_word(&node, FAILURE_TEXT, "", name, sizeof(name));
-	}
-	text_append(to->text, sizeof(to->text), "%s", name);
-	if (subject == SUBJECT_PORT)
-		text_append(to->text, sizeof(to->text), "/%u", fabric->ports[index].number);
+	if (set.host != NO_INDEX &&
+	    fabric->nodes[fabric->hosts[set.host].first_adapter].next_adapter == NO_INDEX)
+		set.node = NO_INDEX;
+	text_append(to->text, sizeof(to->text), "%s", selection_name(fabric, &set).text);
 }
 
 static struct fault_text id_of(const struct fabric *fabric, const struct standing_type *type,

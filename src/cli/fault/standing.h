@@ -26,8 +26,8 @@ struct standing_type {
 	void (*undo)(const struct fabric *fabric, uint32_t index);
 };
 
-extern const struct standing_type standing_port_down, standing_host_crash, standing_counter,
-	standing_unplug;
+extern const struct standing_type standing_port_down, standing_host_crash, standing_switch_crash,
+	standing_degrade, standing_guid, standing_port_guid, standing_counter, standing_unplug;
 
 /* Appends an object for each to the array. */
 void standing_list(const struct fabric *fabric, struct json_object *faults);

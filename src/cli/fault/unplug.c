@@ -1,4 +1,5 @@
 /* softband fault unplug|plug HOST/DEVICE */
+#include "cli/change/change.h"
 #include "cli/cli.h"
 #include "cli/fault/standing.h"
 #include "cli/target.h"
@@ -17,14 +18,13 @@ int fault_unplug(const struct fabric *fabric, const char *name)
 {
 	uint32_t node;
 
-	if (!target_adapter(fabric, name, &node))
+	if (!target_adapter(fabric, name, &node) || change_begin(fabric) != EXIT_SUCCESS)
 		return EXIT_FAILURE;
-	hca_settle_counters(fabric);
 	if (adapter_unplug(fabric, node))
 		journal_add(fabric, fabric->nodes[node].host, ADAPTER_UNPLUGGED,
 		            name_node(fabric, node));
 	hca_disable_user_qps(fabric, node);
-	return fault_sweep(fabric);
+	return change_end(fabric, true);
 }
 
 static bool is_unplugged(const struct fabric *fabric, uint32_t node)
@@ -51,8 +51,10 @@ int fault_plug(const struct fabric *fabric, const char *name)
 		return EXIT_FAILURE;
 	if (!is_unplugged(fabric, node))
 		return EXIT_SUCCESS;
+	if (change_begin(fabric) != EXIT_SUCCESS)
+		return EXIT_FAILURE;
 	plug(fabric, node);
-	return fault_sweep(fabric);
+	return change_end(fabric, true);
 }
 
 const struct standing_type standing_unplug = {

@@ -44,8 +44,8 @@ static int enter_host(const struct directory *directory, const struct fabric *fa
 	const bool automatic = fabric->root->automatic;
 	char lease[LEASE_TEXT_SIZE];
 	const uint32_t usual =
-		request->usual_host ? fabric_find_host(fabric, request->usual_host) : 0;
-	uint32_t host = usual == NO_INDEX ? 0 : usual;
+		request->usual_host ? fabric_find_host(fabric, request->usual_host) : NO_INDEX;
+	uint32_t host = usual == NO_INDEX ? fabric_next_host(fabric, NO_INDEX) : usual;
 	int result = request->host ? host_lookup(fabric, request->host, &host, err) : 0;
 
 	if (result < 0)

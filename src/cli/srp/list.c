@@ -77,7 +77,7 @@ static void list_targets(const struct fabric *fabric, struct selection asker, bo
 		                   .array = json ? json_object_new_array() : NULL };
 
 	table_start(&listing.table);
-	for (uint32_t host = 0; host < fabric->root->host_count; host++)
+	fabric_for_each_host(host, fabric)
 		show_host(&listing, host);
 	table_print(&listing.table);
 	if (json)

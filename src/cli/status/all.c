@@ -25,7 +25,7 @@ static void describe(struct json_object *entry, const struct fabric *fabric)
 		programs += process != supervisor && process_record_alive(process);
 	json_put(entry, "automatic", json_object_new_boolean(fabric->root->automatic));
 	json_put_number(entry, "supervisor_pid", supervisor ? (uint64_t)supervisor->pid : 0);
-	json_put_number(entry, "host_count", fabric->root->host_count);
+	json_put_number(entry, "host_count", fabric_count_hosts(fabric));
 	json_put_number(entry, "program_count", programs);
 }
 

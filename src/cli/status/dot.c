@@ -104,7 +104,7 @@ void status_print_dot(const struct fabric *fabric)
 	for (uint32_t node = 0; node < fabric->root->node_count; node++)
 		if (fabric->nodes[node].type != NODE_ADAPTER)
 			print_node(fabric, fabric->nodes[node].first_port);
-	for (uint32_t host = 0; host < fabric->root->host_count; host++)
+	fabric_for_each_host(host, fabric)
 		print_node(fabric, fabric->hosts[host].main_port);
 	for (uint32_t port = 0; port < fabric->root->port_count; port++) {
 		const uint32_t peer = fabric->ports[port].peer;

@@ -324,7 +324,7 @@ struct json_object *status_of_fabric(const struct fabric *fabric)
 	struct json_object *switches = json_put(report, "switches", json_object_new_array());
 	struct json_object *routers = json_put(report, "routers", json_object_new_array());
 
-	for (uint32_t host = 0; host < fabric->root->host_count; host++)
+	fabric_for_each_host(host, fabric)
 		json_object_array_add(hosts, describe_host(fabric, host));
 	for (uint32_t node = 0; node < fabric->root->node_count; node++)
 		if (fabric->nodes[node].type != NODE_ADAPTER)

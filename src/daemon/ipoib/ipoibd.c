@@ -55,6 +55,7 @@ struct ipoibd {
 	struct fabric fabric;
 	int user_namespace;
 	struct host_state *hosts; /* by host */
+	uint32_t named_hosts;     /* how many the hosts file has */
 	struct caller callers[CALLERS_MAX];
 	uint32_t caller_count, caller_room, serial;
 	/* A socket to each running driver comes last, in no order. */
@@ -264,7 +265,12 @@ static void read_caller(struct ipoibd *ipoibd, size_t slot)
 		end_if_idle(ipoibd, socket->fd, &message);
 		return;
 	}
-	if (heard && message.host < ipoibd->fabric.root->host_count) {
+	const uint32_t hosts = ipoibd->fabric.root->host_count;
+
+	if (heard && message.host < hosts) {
+		if (ipoibd->named_hosts < hosts)
+			namespace_add_hosts(&ipoibd->fabric, ipoibd->named_hosts);
+		ipoibd->named_hosts = hosts;
 		ipoibd->callers[slot] = (struct caller){ message.host, ++ipoibd->serial };
 		wake(ipoibd, message.host, true);
 		return;
@@ -381,6 +387,7 @@ static int start(struct ipoibd *ipoibd, struct error *err)
 	ipoibd->watched = calloc(WATCH_CALLERS + CALLERS_MAX + hosts, sizeof(*ipoibd->watched));
 	if (!ipoibd->hosts || !ipoibd->driver_hosts || !ipoibd->watched)
 		return fail(err, ENOMEM, "out of memory");
+	ipoibd->named_hosts = ipoibd->fabric.root->host_count;
 	ipoibd->user_namespace = namespace_gain_caps(err);
 	if (ipoibd->user_namespace < 0)
 		return ipoibd->user_namespace;

@@ -96,12 +96,11 @@ uint64_t namespace_of_process(pid_t pid)
 	return stat(path, &status) < 0 ? 0 : status.st_ino;
 }
 
-static void write_hosts(FILE *file, const struct fabric *fabric)
+static void write_hosts_from(FILE *file, const struct fabric *fabric, uint32_t first)
 {
-	FILE *machine = fopen("/etc/hosts", "re");
 	char text[INET6_ADDRSTRLEN];
 
-	for (uint32_t index = 0; index < fabric->root->host_count; index++) {
+	for (uint32_t index = first; index < fabric->root->host_count; index++) {
 		const struct host *host = &fabric->hosts[index];
 
 		if (host->main_port == NO_INDEX || !fabric->ports[host->main_port].address)
@@ -113,6 +112,13 @@ static void write_hosts(FILE *file, const struct fabric *fabric)
 		fprintf(file, "%s %s\n", inet_ntop(AF_INET6, &ipv6, text, sizeof(text)),
 		        host->name);
 	}
+}
+
+static void write_hosts(FILE *file, const struct fabric *fabric)
+{
+	FILE *machine = fopen("/etc/hosts", "re");
+
+	write_hosts_from(file, fabric, 0);
 	for (int byte; machine && (byte = getc(machine)) != EOF;)
 		putc(byte, file);
 	if (machine)
@@ -147,6 +153,21 @@ int namespace_write_files(int directory, const struct fabric *fabric, struct err
 		return fail(err, errno, "cannot write the fabric's hosts file: %m%s",
 		            errno == ENOSPC ? "; " NO_MEMORY_CURE : "");
 	return 0;
+}
+
+void namespace_add_hosts(const struct fabric *fabric, uint32_t first)
+{
+	const int fd =
+		openat(fabric->directory, IPOIBD_HOSTS_FILE, O_WRONLY | O_APPEND | O_CLOEXEC);
+	FILE *file = fd < 0 ? NULL : fdopen(fd, "a");
+
+	if (!file) {
+		sys_close(fd);
+		return;
+	}
+	putc('\n', file);
+	write_hosts_from(file, fabric, first);
+	fclose(file);
 }
 
 static int bind_mount(const char *directory, const char *name, const char *target)

@@ -15,3 +15,5 @@ uint64_t namespace_of_process(pid_t pid);
 
 /* For `run`: enters them, and a mount namespace of its own. */
 int namespace_enter(const struct namespaces *namespaces, const char *directory, struct error *err);
+/* Appends the hosts from this index on, in place, since programs have the file mounted. */
+void namespace_add_hosts(const struct fabric *fabric, uint32_t first);

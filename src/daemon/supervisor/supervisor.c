@@ -14,6 +14,7 @@
 #include "daemon/poller.h"
 #include "daemon/relay/service.h"
 #include "daemon/supervisor/capture_sink.h"
+#include "daemon/supervisor/changes.h"
 #include "daemon/supervisor/clean_up.h"
 #include "daemon/supervisor/interface.h"
 #include "loop/source.h"
@@ -43,6 +44,7 @@ enum {
 struct client {
 	struct poller_source source;
 	handle_t process;
+	struct open_change change;
 	struct list link; /* once it has a process */
 };
 
@@ -154,6 +156,7 @@ static void reap(struct supervisor *supervisor, struct client *client)
 static void disconnect(struct supervisor *supervisor, struct client *client)
 {
 	poller_close(&supervisor->poller, &client->source);
+	changes_close(&supervisor->stack.fabric, &client->change, true);
 	if (!client->process) {
 		free(client);
 		return;
@@ -174,6 +177,7 @@ static uint32_t answer(struct supervisor *supervisor, struct client *client,
 		return use_of(supervisor);
 	case CONTROL_JOIN:
 		if (!client->process && request.value < fabric->root->host_count &&
+		    !fabric->hosts[request.value].removed &&
 		    (client->process = process_admit(fabric, request.value))) {
 			supervisor->processes++;
 			list_append(&supervisor->clients, &client->link);
@@ -192,10 +196,16 @@ static void on_client(struct poller_source *source)
 {
 	struct supervisor *supervisor = source->context;
 	struct client *client = container_of(source, struct client, source);
-	struct control_message message;
-	const long length = sys(read, source->fd, &message, sizeof(message));
+	struct change_request request = { 0 };
+	const long length = sys(read, source->fd, &request, sizeof(request));
+	struct control_message message = request.head;
 
-	if (length == sizeof(message) && message.verb == CONTROL_LINK) {
+	if (length == sizeof(request) && message.verb == CONTROL_CHANGE) {
+		client->change =
+			changes_serve(&supervisor->stack.fabric, source->fd, &request.change);
+	} else if (length == sizeof(message) && message.verb == CONTROL_CHANGE_DONE) {
+		changes_close(&supervisor->stack.fabric, &client->change, false);
+	} else if (length == sizeof(message) && message.verb == CONTROL_LINK) {
 		link_call(hca_link(supervisor->stack.hca), serve, client->process, source->fd);
 	} else if (length == sizeof(message)) {
 		message.value = answer(supervisor, client, message);

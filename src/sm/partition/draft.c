@@ -88,6 +88,7 @@ int partition_draft_start(struct partition_draft *draft)
 		if (port_heads_subnet(fabric, port))
 			draft->managers[draft->manager_count++] = port;
 	}
+	draft->plan->newcomer.keys[0] = PKEY_DEFAULT_PARTITION;
 	return name_partition(draft, PKEY_DEFAULT_PARTITION, "Default");
 }
 
@@ -133,12 +134,27 @@ int partition_define(struct partition_draft *draft, struct definition *definitio
 	return definition->ipoib ? partition_add_group(draft, definition, broadcast) : 0;
 }
 
+/* False if the table, of `room` entries, is full. */
+static bool enter_key(uint16_t *keys, uint32_t room, const struct definition *definition, bool full)
+{
+	size_t index = 0;
+
+	while (index < room && keys[index] && pkey_partition(keys[index]) != definition->partition)
+		index++;
+	if (index == room)
+		return false;
+	if (definition->first_in_table) {
+		memmove(keys + 1, keys, index * sizeof(*keys));
+		index = 0;
+	}
+	keys[index] = definition->partition | (full ? PKEY_FULL : 0);
+	return true;
+}
+
 static int admit_port(struct partition_draft *draft, const struct definition *definition,
                       uint32_t port, bool full)
 {
-	uint16_t *keys = draft->plan->tables[port].keys;
 	const uint32_t room = port_pkey_count(draft->fabric, port);
-	size_t index = 0;
 
 	if (++draft->mentions > MENTIONS_MAX)
 		return partition_fail(
@@ -146,21 +162,12 @@ static int admit_port(struct partition_draft *draft, const struct definition *de
 			"the file names ports more than %d times, which is the limit; "
 			"a keyword such as ALL counts once for each of its ports",
 			MENTIONS_MAX);
-	while (index < room && keys[index] && pkey_partition(keys[index]) != definition->partition)
-		index++;
 	/* A switch takes part in none but the default partition, so its table may overflow. */
-	if (index == room && port_node(draft->fabric, port)->type == NODE_SWITCH)
+	if (enter_key(draft->plan->tables[port].keys, room, definition, full) ||
+	    port_node(draft->fabric, port)->type == NODE_SWITCH)
 		return 0;
-	if (index == room)
-		return partition_fail(draft,
-		                      "%s would be in more than %u partitions, which is the limit",
-		                      port_owner(draft->fabric, port), room);
-	if (definition->first_in_table) {
-		memmove(keys + 1, keys, index * sizeof(*keys));
-		index = 0;
-	}
-	keys[index] = definition->partition | (full ? PKEY_FULL : 0);
-	return 0;
+	return partition_fail(draft, "%s would be in more than %u partitions, which is the limit",
+	                      port_owner(draft->fabric, port), room);
 }
 
 static int admit_all(struct partition_draft *draft, const struct definition *definition,
@@ -224,6 +231,8 @@ int partition_admit(struct partition_draft *draft, const struct definition *defi
 		      { "SELF", { draft->managers, draft->manager_count } } };
 	uint64_t guid;
 
+	if (strcasecmp(name, "ALL") == 0 || strcasecmp(name, "ALL_CAS") == 0)
+		enter_key(draft->plan->newcomer.keys, PKEY_TABLE_SIZE, definition, full);
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
 		if (strcasecmp(name, kinds[i].keyword) == 0)
 			return admit_all(draft, definition, kinds[i].list, full);

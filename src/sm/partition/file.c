@@ -304,6 +304,10 @@ int partitions_apply(const struct fabric *fabric, const struct partition_source 
 	struct reader reader = { .draft = { fabric, source, err } };
 	int result = partition_draft_start(&reader.draft) ?: read_lines(&reader);
 
+	/* A host may have been added meanwhile. */
+	for (uint32_t port = reader.draft.port_names.port_count;
+	     result == 0 && port < fabric->root->port_room; port++)
+		reader.draft.plan->tables[port] = reader.draft.plan->newcomer;
 	if (result == 0 && plan_adopt(fabric, reader.draft.plan))
 		result = fail(err, ENOMEM, "%s: shared memory is full", source->filename);
 	if (result == 0 && !reader.definition_line && source->warn) {

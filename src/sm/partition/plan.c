@@ -82,6 +82,17 @@ void plan_restore(const struct fabric *fabric)
 			plan_restore_port(fabric, port);
 }
 
+void plan_admit(const struct fabric *fabric, uint32_t port)
+{
+	struct partition_plan *plan = (struct partition_plan *)plan_of(fabric);
+
+	if (!plan)
+		return;
+	plan->tables[port] = plan->newcomer;
+	if (plan->newcomer.keys[PKEYS_IN_PORT])
+		port_make_pkey_room(fabric, port);
+}
+
 uint32_t plan_edition(const struct fabric *fabric)
 {
 	return fabric->root->partition_plans + 1;

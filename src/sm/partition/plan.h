@@ -19,6 +19,7 @@ struct pkey_table {
 struct partition_plan {
 	uint32_t group_count;
 	struct group groups[PLAN_GROUPS_MAX];
+	struct pkey_table newcomer; /* for the ports of added hosts */
 	struct pkey_table tables[]; /* by port */
 };
 
@@ -29,6 +30,8 @@ int plan_adopt(const struct fabric *fabric, const struct partition_plan *plan);
 void plan_restore_port(const struct fabric *fabric, uint32_t port);
 /* Does so in each subnet where the built-in manager is in charge. */
 void plan_restore(const struct fabric *fabric);
+/* Gives the port of an added host the table for such. */
+void plan_admit(const struct fabric *fabric, uint32_t port);
 
 /* Never zero; it moves with each plan_adopt. */
 uint32_t plan_edition(const struct fabric *fabric);

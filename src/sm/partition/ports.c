@@ -29,12 +29,13 @@ static int compare_hosts(const void *left, const void *right)
 	return compare_name_with_host((*(const struct host *const *)left)->name, right);
 }
 
-static struct port_list list_end_ports(const struct fabric *fabric, enum node_type type,
+static struct port_list list_end_ports(const struct port_names *names, enum node_type type,
                                        uint32_t *ports)
 {
+	const struct fabric *fabric = names->fabric;
 	uint32_t count = 0;
 
-	for (uint32_t port = 0; port < fabric->root->port_count; port++)
+	for (uint32_t port = 0; port < names->port_count; port++)
 		if (port_node(fabric, port)->type == type &&
 		    (type == NODE_SWITCH) == (fabric->ports[port].number == 0))
 			ports[count++] = port;
@@ -63,25 +64,28 @@ static int sort_guids(struct port_names *names)
 
 int port_names_open(struct port_names *names, const struct fabric *fabric)
 {
-	const struct fabric_root *root = fabric->root;
+	/* A host's ports are counted before it is. */
+	const uint32_t hosts = fabric->root->host_count, ports = fabric->root->port_count;
 
 	*names = (struct port_names){
 		.fabric = fabric,
-		.end_ports = calloc(root->port_count, sizeof(uint32_t)),
-		.hosts = calloc(root->host_count, sizeof(const struct host *)),
+		.host_count = hosts,
+		.port_count = ports,
+		.end_ports = calloc(ports, sizeof(uint32_t)),
+		.hosts = calloc(hosts, sizeof(const struct host *)),
 	};
 	if (!names->end_ports || !names->hosts)
 		return -ENOMEM;
-	names->adapters = list_end_ports(fabric, NODE_ADAPTER, names->end_ports);
+	names->adapters = list_end_ports(names, NODE_ADAPTER, names->end_ports);
 	names->switches =
-		list_end_ports(fabric, NODE_SWITCH, names->end_ports + names->adapters.count);
+		list_end_ports(names, NODE_SWITCH, names->end_ports + names->adapters.count);
 	const uint32_t listed = names->adapters.count + names->switches.count;
 
-	names->routers = list_end_ports(fabric, NODE_ROUTER, names->end_ports + listed);
+	names->routers = list_end_ports(names, NODE_ROUTER, names->end_ports + listed);
 	names->all = (struct port_list){ names->end_ports, listed + names->routers.count };
-	for (uint32_t host = 0; host < root->host_count; host++)
+	for (uint32_t host = 0; host < hosts; host++)
 		names->hosts[host] = &fabric->hosts[host];
-	qsort(names->hosts, root->host_count, sizeof(const struct host *), compare_hosts);
+	qsort(names->hosts, hosts, sizeof(const struct host *), compare_hosts);
 	return sort_guids(names);
 }
 
@@ -95,8 +99,8 @@ void port_names_close(struct port_names *names)
 const struct host *port_names_host(const struct port_names *names, const char *name)
 {
 	const struct host *const *found =
-		bsearch(name, names->hosts, names->fabric->root->host_count,
-	                sizeof(const struct host *), compare_name_with_host);
+		bsearch(name, names->hosts, names->host_count, sizeof(const struct host *),
+	                compare_name_with_host);
 
 	return found ? *found : NULL;
 }

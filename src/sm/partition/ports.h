@@ -10,6 +10,7 @@ struct port_list {
 
 struct port_names {
 	const struct fabric *fabric;
+	uint32_t host_count, port_count; /* when it was opened */
 	uint32_t *end_ports; /* every port of an adapter, port 0 of each switch, then routers' ports
 	                      */
 	struct port_list all, adapters, switches, routers;

@@ -2,44 +2,31 @@
 
 #include "base/text.h"
 #include "subnet/address.h"
+#include "subnet/port.h"
 #include "subnet/subnets.h"
 #include "subnet/topology/naming.h"
-#include "subnet/training.h"
-#include "wire/mtu.h"
-#include "wire/rate.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-	DEFAULT_PKEY = 0xffff,
-	SUBNET_TIMEOUT = 18,
 	OPENIB_VENDOR = 0x001405, /* the OpenIB Alliance's OUI */
-	IDLE_WIDTH = 4,           /* what a port without a cable reports */
 };
 
 static void build_port(struct port *port, const struct topology_port *from, bool has_link)
 {
+	port_init(port, (struct cable_rate){ MAX(from->rated_width, from->width),
+	                                     MAX(from->rated_speed, from->speed) });
 	port->guid = from->guid;
 	port->lid = from->lid;
 	port->lmc = from->lmc;
-	port->width = from->width ?: IDLE_WIDTH;
-	port->speed = from->speed ?: SPEED_SDR;
-	port->rated_width = MAX(from->rated_width, port->width);
-	port->rated_speed = MAX(from->rated_speed, port->speed);
-	port->enabled_widths = port_supported_widths(port);
-	port->enabled_speeds = port_supported_speeds(port);
-	port->gid_prefix = GID_DEFAULT_PREFIX;
-	port->tuning = (struct port_tuning){ .link_down_default = PHYSICAL_POLLING,
-		                             .operational_vls = PORT_LANES,
-		                             .subnet_timeout = SUBNET_TIMEOUT };
+	port->width = from->width ?: port->width;
+	port->speed = from->speed ?: port->speed;
 	port->state = has_link ? PORT_INIT : PORT_DOWN;
 	port->physical = has_link         ? PHYSICAL_LINK_UP
 	                 : from->disabled ? PHYSICAL_DISABLED
 	                                  : PHYSICAL_POLLING;
-	port->mtu = MTU_MAX;
-	port->pkeys[0] = DEFAULT_PKEY;
 }
 
 static void build_node(struct node *node, const struct topology_node *from, uint32_t first_port)

@@ -4,10 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-	GUID_STRIDE = 256 /* leaves room for a node's ports */
-};
-
 /* The line that first gave each GUID, in an open hash table that is never full. */
 struct claims {
 	struct claim {

@@ -58,6 +58,11 @@ static bool is_reserved(const char *name)
 	       !name[strspn(name, "0123456789.")] || has_guid_suffix(name);
 }
 
+bool naming_is_host_name(const char *name)
+{
+	return naming_is_name(name) && !is_reserved(name);
+}
+
 static void add_guid_suffix(struct topology_node *adapter)
 {
 	const size_t kept = strnlen(adapter->host, NAME_SIZE - 1 - GUID_SUFFIX_LENGTH);

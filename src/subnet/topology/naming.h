@@ -17,6 +17,8 @@ struct device_name {
 
 /* Whether a host may be called so. */
 bool naming_is_name(const char *word);
+/* The same, and it means nothing else to a resolver or on our command line. */
+bool naming_is_host_name(const char *name);
 bool naming_is_device_name(const char *name);
 /* Counts on from a host's first device, whose place is zero. */
 struct device_name naming_nth_device(const char *first, unsigned place);

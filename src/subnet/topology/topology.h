@@ -7,6 +7,7 @@
 #define INVENTED_GUIDS UINT64_C(0x025b000000000000)
 
 enum {
+	GUID_STRIDE = 256, /* between those: it leaves room for a node's ports */
 	TOPOLOGY_ADAPTERS_MAX = 16384,
 	TOPOLOGY_SWITCHES_MAX = 2048,
 	TOPOLOGY_PORTS_MAX = 1 << 18, /* of all nodes together */

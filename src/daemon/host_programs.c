@@ -2,19 +2,21 @@
  * A host's programs are those that joined it, and whatever else `softband run` started there, which
  * its environment and placement show.
  */
+#include "daemon/host_programs.h"
+
 #include "base/pidfd.h"
 #include "base/sys.h"
-#include "cli/cli.h"
-#include "cli/fault/fault.h"
 #include "daemon/processes.h"
 #include "loop/process.h"
 #include "subnet/directory.h"
 #include "subnet/placement.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #define TIMEOUT (5 * SEC)
 
@@ -30,14 +32,15 @@ struct exported {
 	char dir[PATH_MAX], fabric[NAME_MAX + 1], host[NAME_SIZE + 1];
 };
 
-static uint32_t host_of(const struct fabric *fabric, pid_t pid, const struct exported *exported)
+static bool is_on_host(const struct victims *victims, pid_t pid, const struct exported *exported)
 {
+	const struct fabric *fabric = victims->fabric;
 	struct placement placement;
 
 	if (placement_get(pid, exported->dir, exported->fabric, &placement) &&
 	    placement_host(&placement, fabric))
-		return placement.host;
-	return fabric_find_host(fabric, exported->host);
+		return placement.host == victims->host;
+	return strcasecmp(fabric->hosts[victims->host].name, exported->host) == 0;
 }
 
 static bool was_started_on_host(const struct victims *victims, pid_t pid)
@@ -49,7 +52,7 @@ static bool was_started_on_host(const struct victims *victims, pid_t pid)
 	if (!processes_getenv(pid, ENV_DIR, exported.dir, sizeof(exported.dir)) ||
 	    !processes_getenv(pid, ENV_FABRIC, exported.fabric, sizeof(exported.fabric)) ||
 	    !processes_getenv(pid, ENV_HOST, exported.host, sizeof(exported.host)) ||
-	    host_of(victims->fabric, pid, &exported) != victims->host)
+	    !is_on_host(victims, pid, &exported))
 		return false;
 	snprintf(path, sizeof(path), "%s/%s", exported.dir, exported.fabric);
 	return stat(path, &directory) == 0 && directory.st_dev == victims->directory.st_dev &&
@@ -78,33 +81,46 @@ static bool kill_all(const struct victims *victims, DIR *processes)
 	return found;
 }
 
-static bool has_processes(const struct victims *victims)
+/* Returns /proc, or NULL. */
+static DIR *start_search(struct victims *victims)
 {
-	pool_for_each(const struct process_record, process, &victims->fabric->segment, POOL_PROCESS)
-		if (process->host == victims->host && !process->reaped)
-			return true;
-	return false;
+	struct stat namespace;
+
+	if (fstat(victims->fabric->directory, &victims->directory) < 0 ||
+	    stat("/proc/self/ns/pid", &namespace) < 0)
+		return NULL;
+	victims->pid_namespace = namespace.st_ino;
+	return opendir("/proc");
 }
 
-int fault_kill_programs(const struct fabric *fabric, uint32_t host)
+void host_programs_kill(const struct fabric *fabric, uint32_t host)
+{
+	struct victims victims = { .fabric = fabric, .host = host };
+	DIR *processes = start_search(&victims);
+
+	if (!processes)
+		return;
+	kill_all(&victims, processes);
+	closedir(processes);
+}
+
+int host_programs_end(const struct fabric *fabric, uint32_t host, struct error *err)
 {
 	const nsec_t deadline = clock_now() + TIMEOUT;
 	struct victims victims = { .fabric = fabric, .host = host };
-	struct stat namespace;
-	DIR *processes;
+	DIR *processes = start_search(&victims);
 	bool remaining;
 
-	if (fstat(fabric->directory, &victims.directory) < 0 ||
-	    stat("/proc/self/ns/pid", &namespace) < 0 || !(processes = opendir("/proc")))
-		return cli_fail("cannot look for the host's programs: %m");
-	victims.pid_namespace = namespace.st_ino;
+	if (!processes)
+		return fail(err, errno, "cannot look for the host's programs: %m");
 	/* If power came back before the clean-up, that would send the DREQs of the dead. */
-	while ((remaining = kill_all(&victims, processes) || has_processes(&victims)) &&
+	while ((remaining = kill_all(&victims, processes) || host_has_processes(fabric, host)) &&
 	       clock_now() < deadline)
 		poll(NULL, 0, 1);
 	closedir(processes);
 	if (remaining)
-		return cli_fail("%s is off the fabric, but not all of its programs have ended",
-		                fabric->hosts[host].name);
-	return EXIT_SUCCESS;
+		return fail(err, EBUSY,
+		            "%s is off the fabric, but not all of its programs have ended",
+		            fabric->hosts[host].name);
+	return 0;
 }
