@@ -30,8 +30,25 @@ def idle_megabytes(fabric: Fabric) -> float:
     return fabric.memory_used([fabric.supervisor_pid()]) / 1e6
 
 
+def cable_change_ms(fabric: Fabric) -> float:
+    """The slowest whole command, for a cable between switches and for a host's."""
+    fabric.up("--hosts", 2048, "--rails", 8)
+    times = []
+    for port in ("rail1-spine1/1", "n1/softband0"):
+        for words in (
+            ("cable", "remove", port),
+            ("cable", "restore", port),
+            ("fault", "degrade", port, "1xSDR"),
+        ):
+            start = time.perf_counter()
+            fabric.softband(*words)
+            times.append(time.perf_counter() - start)
+    return max(times) * 1e3
+
+
 ROWS = [
     Row(Probe("fabric start-up", start_up_ms), "ms", target=at_most(50)),
     Row(Probe("fabric idle CPU", idle_cpu_us), "us/s", target=at_most(0)),
     Row(Probe("fabric idle memory", idle_megabytes), "MB", target=at_most(20)),
+    Row(Probe("cable change, 2,048 hosts with 8 rails", cable_change_ms), "ms", target=at_most(100)),
 ]
