@@ -60,7 +60,7 @@ class Completion(FabricTest):
             "down ^",
         )
         flags = "--host --sdp --ipoib --expect-traffic --private --topology --sm --partitions --link"
-        flags += " --roce --adapter --help"
+        flags += " --roce --adapter --hosts --rails --radix --help"
         self.assertEqual(self.choices("run --"), set(flags.split()))
 
     def test_faults(self) -> None:

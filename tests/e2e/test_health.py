@@ -196,8 +196,8 @@ class IgnoredManagement(HealthTest):
         wait_until(lambda: self.known() == everyone - {"n4", "spine2"}, "both to be left out")
         self.assertEqual(main_port(self.fabric, "n4")["state"], "INIT")
         for ends in ("n1", "n3"), ("n3", "n1"), ("n3", "n2"):
-            trace = ("ibtracert", *(lid_of(self.fabric, host) for host in ends))
-            self.assertIn("spine1", self.fabric.run_on("n1", *trace).stdout)
+            lids = [lid_of(self.fabric, host) for host in ends]
+            self.assertIn("spine1", self.fabric.run_on("n1", "ibtracert", *lids).stdout)
         self.fabric.run_pair("mishaps", "transfer", 4096, hosts=("n1", "n3"))
         self.fault("clear")
         if opensm:
