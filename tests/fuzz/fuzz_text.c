@@ -4,6 +4,7 @@
  */
 #include "fuzz.h"
 #include "sm/agent/io_unit.h"
+#include "sm/builtin.h"
 #include "subnet/ethernet.h"
 #include "text/readers.h"
 
@@ -93,8 +94,10 @@ static struct sim *start_fabric(bool ethernet)
 	struct sim *sim = sim_start(TOPOLOGY);
 	const struct stack *n1 = sim_join(sim, "n1");
 
-	if (ethernet)
+	if (ethernet) {
 		ethernet_adopt(&sim->fabric);
+		assert_int_equal(sm_sweep(&sim->fabric), 0);
+	}
 	add_srp_target(n1, 1);
 	add_srp_target(n1, 2);
 	add_srp_target(sim_join(sim, "n2"), 3);

@@ -127,8 +127,10 @@ void app_start(struct app *app, bool ethernet)
 	struct sim *sim = app->sim;
 
 	restore_fabric(app);
-	if (ethernet)
+	if (ethernet) {
 		ethernet_adopt(&sim->fabric);
+		assert_int_equal(sm_sweep(&sim->fabric), 0);
+	}
 	sim->now = SEC;
 	sim->supervisor = app_buffer(sizeof(*sim->supervisor));
 	sim->processes[0] = &app->stack;
