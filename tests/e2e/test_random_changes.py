@@ -298,6 +298,8 @@ class RandomChanges(FabricTest):
                 opensm.signal(signal.SIGHUP)
             self.check_discovery()
             self.await_traffic(crew)
+            if number == 0:  # its pools keep the most that was ever in use at once
+                idle["segment KiB"] = self.holdings()["segment KiB"]
         self.assertEqual(len(operator.counts), KINDS)
         self.assertGreaterEqual(min(operator.counts.values()), 3)
         self.assertTrue(any(client.counts()[2] for client in crew.clients), "no change struck")
@@ -308,8 +310,7 @@ class RandomChanges(FabricTest):
             operator.remove_host()
         self.check_account(operator)
         self.check_discovery()
-        # Pools and indexes keep the most that was ever in use at once.
-        slack = {"supervisor KiB": 1024, "segment KiB": 8192}
+        slack = {"supervisor KiB": 1024, "segment KiB": 2048}
 
         def leaks() -> dict[str, int]:
             grown = {key: value - idle[key] for key, value in self.holdings().items()}
