@@ -10,6 +10,7 @@ from crew import DISK_PART_SIZE, PATTERN_SIZE, Failure
 from soak import Soak
 
 ROUNDS = 6
+BURST = 2500  # as in rc.c
 
 
 class ShortSoak(FabricTest):
@@ -17,9 +18,10 @@ class ShortSoak(FabricTest):
         soak = Soak(self.fabric, seed=1)
         for _ in range(ROUNDS):
             soak.run_round()
-        soak.storm.check()
-        soak.gauges.check()
-        self.assertLessEqual({"kill", "stop", "drop", "crash"}, set(soak.storm.counts))
+        soak.check()
+        kinds = {"kill", "stop", "drop", "crash", "switch crash", "degrade"}
+        kinds |= {"cable add", "cable restore", "host add", "host remove"}
+        self.assertEqual(kinds - set(soak.storm.counts), set())
 
 
 class Detectors(FabricTest):
@@ -58,6 +60,14 @@ class Detectors(FabricTest):
         storm = Soak(self.fabric, 1, ("sdp",)).storm
         with self.assertRaisesRegex(Failure, "^no fault"):
             storm.check()
+
+    def test_regions_that_are_never_mapped(self) -> None:
+        self.fabric.env["SOFTBAND_MAPPED_REGIONS"] = "off"
+        soak = Soak(self.fabric, 1, ("rc",))
+        clients = soak.crew.clients
+        wait_until(lambda: any(each.counts()[0] > BURST for each in clients), "a burst")
+        with self.assertRaisesRegex(Failure, "^not reached: no bursts that mapped"):
+            soak.check_feats()
 
     def test_a_hang(self) -> None:
         soak = Soak(self.fabric, 1, ("sdp",))

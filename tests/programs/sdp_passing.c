@@ -2,6 +2,7 @@
  * sdp_passing [CASE...]: connections that go to other programs, or round libc. Every case holds for
  * kernel TCP too. With SDP_PASSING set, it also checks which ones the kernel has had to carry.
  */
+#include "descriptor_passing.h"
 #include "sdp_cases.h"
 
 #include <aio.h>
@@ -23,24 +24,15 @@ static char *const NO_ENVIRONMENT[] = { NULL };
 
 static void give(int channel, int fd)
 {
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fd))] = { 0 };
-	struct iovec part = { &fd, 1 };
-	const struct msghdr message = { NULL, 0, &part, 1, control, sizeof(control), 0 };
-
-	*CMSG_FIRSTHDR(&message) = (struct cmsghdr){ CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS };
-	memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &fd, sizeof(fd));
-	CHECK(sendmsg(channel, &message, 0) == 1);
+	CHECK(send_descriptor(channel, fd, (struct iovec){ &fd, 1 }));
 }
 
 static int take(int channel)
 {
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-	int fd;
-	struct iovec part = { &fd, 1 };
-	struct msghdr message = { NULL, 0, &part, 1, control, sizeof(control), 0 };
+	char unused;
+	const int fd = receive_descriptor(channel, (struct iovec){ &unused, 1 }, 0);
 
-	CHECK(recvmsg(channel, &message, 0) == 1);
-	memcpy(&fd, CMSG_DATA((struct cmsghdr *)control), sizeof(fd));
+	CHECK(fd >= 0);
 	return fd;
 }
 

@@ -4,6 +4,7 @@ import mmap
 import random
 import struct
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rig import Fabric, Process, Word, free_port
 
@@ -17,10 +18,17 @@ EXIT_WRONG_BYTE = 3
 PATTERN_SIZE, TALLY_SIZE, DISK_PART_SIZE = 2 << 20, 128 << 10, 2 << 20
 COUNTS = struct.Struct("3Q")
 HURRY_AT = COUNTS.size
+EXTRAS, EXTRAS_AT = struct.Struct("3Q"), HURRY_AT + 8
 
 
 class Failure(AssertionError):
     """What the soak looks for. Its text starts with the kind."""
+
+
+class Extras(NamedTuple):
+    mapped: int  # bursts after which a region was mapped
+    passed: int  # exchanges on a descriptor that was passed
+    partner: int  # the process that makes those, or zero
 
 
 @dataclass(eq=False)
@@ -44,6 +52,9 @@ class Worker:
     def counts(self) -> tuple[int, ...]:
         """A client's exchanges, checked bytes, and failures that it rode out."""
         return COUNTS.unpack_from(self.tally)
+
+    def extras(self) -> Extras:
+        return Extras(*EXTRAS.unpack_from(self.tally, EXTRAS_AT))
 
     def kill(self) -> None:
         if self.process:

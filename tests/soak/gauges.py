@@ -16,12 +16,13 @@ SEGMENT_SLACK = 8192  # KiB: its pools keep the most that was ever in use at onc
 Gauge = tuple[str, str]  # whose, and the unit
 
 
-def open_files(process: Path) -> list[str]:
-    paths = []
+def open_files(process: Path) -> list[tuple[str, int]]:
+    """The path of each, and the KiB that it holds."""
+    files = []
     for link in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):  # it has been closed since the listing
-            paths.append(os.readlink(link))
-    return paths
+            files.append((os.readlink(link), link.stat().st_blocks // 2))
+    return files
 
 
 def read_process(name: str, pid: int) -> dict[Gauge, int]:
@@ -30,12 +31,13 @@ def read_process(name: str, pid: int) -> dict[Gauge, int]:
     if not sizes:
         raise Failure(f"death: {name}")
     opened = open_files(folder)
-    bells = sum("/bell-" in path for path in opened)
+    bells = sum("/bell-" in path for path, _ in opened)
+    regions = sum(size for path, size in opened if "softband-regions" in path)
     return {
         (name, "descriptors"): len(opened) - bells,
         (name, "bells"): bells,
         (name, "mappings"): (folder / "maps").read_bytes().count(b"\n"),
-        (name, "KiB"): sum(map(int, sizes)),
+        (name, "KiB"): sum(map(int, sizes)) + regions,
     }
 
 
@@ -51,6 +53,8 @@ class Gauges:
         for worker in crew.workers:
             if worker.host in STEADY_HOSTS and worker.process:
                 self.pids[worker.name] = worker.process.pid
+                if partner := worker.extras().partner:
+                    self.pids[f"{worker.name}-partner"] = partner
         for host in STEADY_HOSTS:
             for program in self.fabric.status(host)["programs"]:
                 if program["name"] == "ipoib":

@@ -1,6 +1,7 @@
 /*
  * RC through the RDMA CM. In each exchange the client posts a Write, a Read of what it wrote, two
- * atomics and a Send at once, and the server answers with a Send.
+ * atomics and a Send at once, and the server answers with a Send. Some connections begin with
+ * a burst, which uses their regions enough for them to become mapped.
  *
  * Neither end has a time limit once it is connected. A peer that lost power is found by empty
  * Writes.
@@ -14,6 +15,8 @@ enum {
 	ACK_TIMEOUT = 13, /* 34 ms */
 	LIFE_BITS = 9,
 	ATOMICS = 2,
+	BURST = 2500,     /* exchanges: only the server's Sends use the client's region */
+	BURST_ONE_IN = 4, /* connections */
 };
 
 struct memory {
@@ -166,7 +169,7 @@ static bool await_message(const struct link *link, struct piece expected, bool s
 	return true;
 }
 
-static bool ask(struct link *link)
+static bool ask(struct link *link, void (*note)(uint64_t bytes))
 {
 	const struct exchange exchange = draw_exchange(link);
 	const uint32_t size = exchange.written.size;
@@ -182,11 +185,35 @@ static bool ask(struct link *link)
 	check_bytes("a Read", memory->read, exchange.written);
 	for (size_t i = 0; i < ATOMICS; i++)
 		check_number("an atomic's result", memory->fetched[i], link->count++);
-	note_exchange(2 * size + exchange.question.size + exchange.answer.size);
+	note(2 * size + exchange.question.size + exchange.answer.size);
 	return true;
 }
 
-static bool converse(struct link *link, uint32_t exchanges)
+/* Its own or a peer's. */
+static bool has_mapped_region(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	bool found = false;
+	char line[512];
+
+	CHECK(maps);
+	while (!found && fgets(line, sizeof(line), maps))
+		found = strstr(line, "softband-regions");
+	CHECK(!fclose(maps));
+	return found;
+}
+
+static bool burst(struct link *link)
+{
+	bool well = true;
+
+	for (uint32_t left = BURST; well && left; left--)
+		well = ask(link, count_exchange);
+	tally->mapped += has_mapped_region();
+	return well;
+}
+
+static bool converse(struct link *link, bool bursts, uint32_t exchanges)
 {
 	struct heard heard;
 
@@ -196,8 +223,10 @@ static bool converse(struct link *link, uint32_t exchanges)
 
 	if (well)
 		memcpy(&link->peer, heard.data, sizeof(link->peer));
+	if (well && bursts && link->file < 0)
+		well = burst(link);
 	while (well && exchanges--)
-		well = ask(link);
+		well = ask(link, note_exchange);
 	close_link(link);
 	return well;
 }
@@ -206,11 +235,12 @@ void rc_drive(struct job *job)
 {
 	struct rdma_event_channel *channel = new_channel();
 
-	for (;;) {
+	for (unsigned count = 0;; count++) {
+		const bool bursts = count % BURST_ONE_IN == 0 && !tally->hurry;
 		struct link link = { .id = new_id(channel, RDMA_PS_TCP),
 			             .random = ~draw(&job->random) };
 		const bool well = find_route(link.id, job) &&
-		                  converse(&link, draw_size(&job->random, LIFE_BITS));
+		                  converse(&link, bursts, draw_size(&job->random, LIFE_BITS));
 
 		CHECK(!rdma_destroy_id(link.id));
 		if (!well)

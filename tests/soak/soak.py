@@ -7,6 +7,7 @@ import argparse
 import random
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
@@ -14,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 from crew import WORKLOADS, Crew, Failure
 from gauges import Gauges
 from rig import Fabric
-from storm import Storm
+from storm import Storm, net_file
 
 FAULTS_PER_ROUND = 16
 EXCHANGES_PER_CALM = 3  # more than can have been under way when the storm ended
@@ -23,7 +24,7 @@ PATIENCE = 60.0  # seconds
 
 class Soak:
     def __init__(self, fabric: Fabric, seed: int, workloads: tuple[str, ...] = WORKLOADS) -> None:
-        fabric.up()
+        fabric.up(fabric.write("soak.net", net_file()))
         self.crew = Crew(fabric, workloads, seed)
         self.storm = Storm(self.crew, seed)
         self.recoveries: list[tuple[float, str]] = []  # for each calm: seconds, and who was last
@@ -51,6 +52,24 @@ class Soak:
         self.await_progress()
         self.gauges.read()
 
+    def feats(self) -> dict[str, int]:
+        """How often the workloads that run have reached what they are meant to."""
+        kinds = {"rc": "bursts that mapped a region", "sdp": "exchanges on a passed descriptor"}
+        counts: Counter[str] = Counter()
+        for client in self.crew.clients:
+            if client.workload in kinds:
+                counts[kinds[client.workload]] += client.extras().mapped + client.extras().passed
+        return counts
+
+    def check(self) -> None:
+        self.storm.check()
+        self.gauges.check()
+        self.check_feats()
+
+    def check_feats(self) -> None:
+        if missing := [feat for feat, count in self.feats().items() if not count]:
+            raise Failure(f"not reached: no {' and no '.join(missing)}")
+
     def report(self) -> list[str]:
         lines = []
         for workload in dict.fromkeys(client.workload for client in self.crew.clients):
@@ -65,6 +84,7 @@ class Soak:
         waits = sorted(self.recoveries)
         return [
             *lines,
+            *(f"{feat}: {count:,}" for feat, count in self.feats().items()),
             f"faults: {faults}",
             f"packets struck: {strikes}",
             f"recovery: median {waits[len(waits) // 2][0]:.1f} s, "
@@ -81,8 +101,7 @@ def run(soak: Soak, minutes: float) -> None:
         seconds, last = soak.recoveries[-1]
         print(f"round {rounds}: all went on within {seconds:.1f} s, {last} last", flush=True)
     print("\n".join(soak.report()))
-    soak.storm.check()
-    soak.gauges.check()
+    soak.check()
 
 
 def main() -> int:

@@ -19,6 +19,23 @@ PACES = (0.01, 0.15)
 HURRY_MAX = 0.03
 RULES_THAT_MUST_STRIKE = 20
 
+LEAVES, SPINES = ("leaf1", "leaf2"), ("spine1", "spine2")
+# Each has the same port number on both leaves. The guest runs nothing, and comes and goes.
+SEATS = {name: number for number, name in enumerate((*HOSTS, "guest", *SPINES), 1)}
+TRUNKS = [f"{leaf}/{SEATS[spine]}" for leaf in LEAVES for spine in SPINES]
+RATES = ("1xSDR", "4xQDR")
+REMOVABLE_HOST = "n3"  # no worker looks its name up
+
+
+def net_file() -> str:
+    """Each client has one server on its own leaf, and one across a spine."""
+    lines = [f'Hca 1 "{host}"' for host in HOSTS] + [f'Switch 2 "{spine}"' for spine in SPINES]
+    for number, (leaf, hosts) in enumerate(zip(LEAVES, (("n1", "n4"), ("n2", "n3"))), 1):
+        lines.append(f'Switch {len(SEATS)} "{leaf}"')
+        lines += [f'[{SEATS[host]}] "{host}"[1]' for host in hosts]
+        lines += [f'[{SEATS[spine]}] "{spine}"[{number}]' for spine in SPINES]
+    return "\n".join(lines) + "\n"
+
 
 class Storm:
     def __init__(self, crew: Crew, seed: int) -> None:
@@ -26,14 +43,21 @@ class Storm:
         self.random = random.Random(f"storm {seed}")
         self.counts: Counter[str] = Counter()
         self.strikes: Counter[str] = Counter()  # packets, by the action of the rule
-        self._rules: list[str] = []  # the actions of those in force
         self.log: list[str] = []  # of the latest round
         self._pace = max(PACES)
         self._stopped: list[int] = []  # pidfds
         self._starting: set[str] = set()  # hosts that a `run` may be about to power on
+        self._has_guest = False
         self._weights: dict[Callable[[], None], int] = {
             self._spoil_packets: 5,
-            self._pull_cable: 1,
+            self._take_port_down: 1,
+            self._move_host: 1,
+            self._replace_trunk: 1,
+            self._degrade_link: 1,
+            self._spoil_cable: 1,
+            self._crash_switch: 1,
+            self._add_or_remove_guest: 1,
+            self._replace_host: 1,
             self._cut_power: 1,
             self._kill_worker: 6,
             self._stop_worker: 4,
@@ -51,7 +75,7 @@ class Storm:
         self._pace = self.random.choice(PACES)
         for cause in self.random.choices([*self._weights], [*self._weights.values()], k=faults):
             cause()
-            time.sleep(self.random.uniform(0, self._pace))
+            self._pause()
             self.crew.check()
         self._continue_all()
         self._clear()
@@ -81,17 +105,64 @@ class Storm:
             if self.random.random() < 0.4:
                 words += [option, self.random.choice(values)]
         self._fault(action, *words, "--seed", self.random.getrandbits(31))
-        self._rules.append(action.partition("=")[0])
 
-    def _pull_cable(self) -> None:
+    def _take_port_down(self) -> None:
         self._fault("port-down", self.random.choice(HOSTS))
+
+    def _change(self, command: str, *words: Word) -> None:
+        self._note(command, *words)
+        self.fabric.softband(*command.split(), *words)
+
+    def _seat_of(self, host: str) -> str:
+        return f"{self.random.choice(LEAVES)}/{SEATS[host]}"
+
+    def _take_cable_out(self, port: str) -> None:
+        self._amid_traffic(self.crew.workers, lambda: self._change("cable remove", port))
+        self._pause()
+
+    def _move_host(self) -> None:
+        self._take_cable_out(host := self.random.choice(HOSTS))
+        self._change("cable add", host, self._seat_of(host))
+
+    def _replace_trunk(self) -> None:
+        self._take_cable_out(port := self.random.choice(TRUNKS))
+        self._change("cable restore", port)
+
+    def _degrade_link(self) -> None:
+        self._fault("degrade", self.random.choice((*HOSTS, *TRUNKS)), self.random.choice(RATES))
+
+    def _spoil_cable(self) -> None:
+        port = self.random.choice((*HOSTS, *TRUNKS))
+        self._fault("errors", port, "--seed", self.random.getrandbits(31))
+
+    def _crash_switch(self) -> None:
+        switch = self.random.choice(LEAVES + SPINES)
+        self._note("switch crash", switch)
+        crash = ("fault", "crash", switch)
+        self._amid_traffic(self.crew.workers, lambda: self.fabric.softband(*crash))
+
+    def _add_or_remove_guest(self) -> None:
+        if self._has_guest:
+            self._change("host remove", "guest")
+        else:
+            self._change("host add", "guest", self._seat_of("guest"))
+        self._has_guest = not self._has_guest
+
+    def _replace_host(self) -> None:
+        host = REMOVABLE_HOST
+        if host not in self._starting:
+            self._end_host(host, lambda: self._change("host remove", host))
+            self._pause()
+            self._change("host add", host, self._seat_of(host))
 
     def _cut_power(self) -> None:
         host = self.random.choice(MORTAL_HOSTS)
-        if host in self._starting:
-            return
+        if host not in self._starting:
+            self._end_host(host, lambda: self._fault("crash", host))
+
+    def _end_host(self, host: str, strike: Callable[[], object]) -> None:
         workers = [worker for worker in self.crew.workers if worker.host == host]
-        self._amid_traffic(workers, lambda: self._fault("crash", host))
+        self._amid_traffic(workers, strike)
         for worker in workers:
             if worker.process and worker.process.finish(None).returncode != -signal.SIGKILL:
                 self.crew.check()
@@ -99,12 +170,15 @@ class Storm:
 
     def _clear(self) -> None:
         self.log.append("clear")
-        for action, count in zip(self._rules, self.fabric.struck(), strict=True):
-            self.strikes[action] += count
-        self._rules.clear()
+        for fault in self.fabric.faults():
+            if "struck" in fault:
+                self.strikes[fault["action"]] += fault["struck"]
         self.fabric.softband("fault", "clear")
 
-    def _amid_traffic(self, workers: list[Worker], strike: Callable[[], None]) -> None:
+    def _pause(self) -> None:
+        time.sleep(self.random.uniform(0, self._pace))
+
+    def _amid_traffic(self, workers: list[Worker], strike: Callable[[], object]) -> None:
         self.crew.hurry(workers)
         time.sleep(min(self._pace, HURRY_MAX) * self.random.uniform(1, 2))
         self.crew.check()
@@ -144,7 +218,7 @@ class Storm:
         os.kill(pid, signal.SIGSTOP)
         try:
             self._kill_worker()
-            time.sleep(self.random.uniform(0, self._pace))
+            self._pause()
         finally:
             os.kill(pid, signal.SIGCONT)
 

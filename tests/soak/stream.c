@@ -1,10 +1,12 @@
 /*
  * Questions and answers on a stream socket: SDP, or the kernel's TCP over IPoIB. The client sends
  * the connection's seed first. That also picks how both ends wait: in the call, in poll or in
- * epoll. A client may have a child put its question and end, or have its connection relayed.
+ * epoll. A client may have a child put its question and end, or have its connection relayed. Or
+ * it may pass the descriptor to a partner process, which makes one exchange and passes it back.
  *
  * Neither end has a time limit once it is connected. A peer that lost power is found by keepalives.
  */
+#include "programs/descriptor_passing.h"
 #include "programs/endings.h"
 #include "worker.h"
 
@@ -19,6 +21,7 @@ enum {
 	SILENCE_MS = 2000,
 	LIFE_BITS = 8,
 	CHILD_ONE_IN = 16,  /* questions */
+	PASSED_ONE_IN = 16, /* exchanges */
 	RELAYED_ONE_IN = 8, /* connections */
 };
 
@@ -36,6 +39,13 @@ struct stream {
 	int epoll;
 	uint64_t random;
 	uint8_t in[PIECE_MAX];
+};
+
+/* What goes with a descriptor, to the partner and back. */
+struct handover {
+	uint64_t random;
+	enum manner manner;
+	bool well;
 };
 
 static void set_option(int fd, int level, int name, int value)
@@ -163,6 +173,76 @@ static bool ask(struct stream *stream)
 	return true;
 }
 
+static _Noreturn void be_partner(int channel)
+{
+	static struct stream stream = { .family = AF_INET_SDP };
+	struct handover state;
+	const struct iovec body = { &state, sizeof(state) };
+
+	while ((stream.fd = receive_descriptor(channel, body, MSG_CMSG_CLOEXEC)) >= 0) {
+		stream.random = state.random;
+		stream.manner = state.manner;
+		state.well = ask(&stream);
+		state.random = stream.random;
+		tally->passed += state.well;
+		send_descriptor(channel, stream.fd, body);
+		CHECK(!close(stream.fd));
+	}
+	exit(EXIT_SUCCESS);
+}
+
+/* Returns the channel to it, or -1. It comes before any socket, so that it inherits none. */
+static int start_partner(void)
+{
+#ifdef __SANITIZE_THREAD__
+	return -1;
+#endif
+	int ends[2];
+
+	CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends));
+	const pid_t partner = fork();
+
+	CHECK(partner >= 0 && !close(ends[partner != 0]));
+	if (!partner)
+		be_partner(ends[1]);
+	tally->partner = (uint64_t)partner;
+	return ends[0];
+}
+
+static _Noreturn void end_as_partner_did(void)
+{
+	int status;
+
+	CHECK(TEMP_FAILURE_RETRY(waitpid((pid_t)tally->partner, &status, 0)) > 0);
+	if (WIFSIGNALED(status))
+		kill(getpid(), WTERMSIG(status));
+	exit(WEXITSTATUS(status));
+}
+
+/* Meanwhile we keep our own descriptor, or do not. */
+static bool ask_by_partner(struct stream *stream, int channel, bool keep)
+{
+	struct handover state = { stream->random, stream->manner, false };
+	const struct iovec body = { &state, sizeof(state) };
+	const int own = stream->fd;
+
+	if (!send_descriptor(channel, own, body))
+		end_as_partner_did();
+	CHECK(keep || !close(own));
+	if ((stream->fd = receive_descriptor(channel, body, MSG_CMSG_CLOEXEC)) < 0)
+		end_as_partner_did();
+	CHECK(!keep || !close(own));
+	stream->random = state.random;
+	return state.well;
+}
+
+static bool ask_somehow(struct stream *stream, int partner, uint64_t lot)
+{
+	return partner >= 0 && stream->manner != EPOLLING && lot % PASSED_ONE_IN == 0
+	               ? ask_by_partner(stream, partner, lot / PASSED_ONE_IN % 2)
+	               : ask(stream);
+}
+
 static bool reach(int fd, const union address *server)
 {
 	struct timeval patience = { .tv_usec = CONNECT_MS * 1000 };
@@ -178,6 +258,7 @@ static bool reach(int fd, const union address *server)
 static _Noreturn void drive(struct job *job, int family)
 {
 	const union address server = address_of(job->address, job->number);
+	const int partner = family == AF_INET_SDP ? start_partner() : -1;
 
 	for (;;) {
 		struct stream *stream =
@@ -190,7 +271,7 @@ static _Noreturn void drive(struct job *job, int family)
 		if (well && draw(&job->random) % RELAYED_ONE_IN == 0)
 			syscall(SYS_write, stream->fd, "", 0L);
 		for (uint32_t left = draw_size(&job->random, LIFE_BITS); well && left; left--)
-			well = ask(stream);
+			well = ask_somehow(stream, partner, draw(&job->random));
 		close_stream(stream);
 		if (!well)
 			note_failure();

@@ -57,13 +57,17 @@ void check_number(const char *what, uint64_t number, uint64_t expected)
 		errx(EXIT_WRONG_BYTE, "%s is %" PRIu64 ", not %" PRIu64, what, number, expected);
 }
 
-void note_exchange(uint64_t bytes)
+void count_exchange(uint64_t bytes)
 {
 	tally->bytes += bytes;
-	const uint64_t count = ++tally->exchanges;
+	tally->exchanges++;
+}
 
+void note_exchange(uint64_t bytes)
+{
+	count_exchange(bytes);
 	if (!tally->hurry)
-		usleep((useconds_t)(mix64(count) % PAUSE_MAX_US));
+		usleep((useconds_t)(mix64(tally->exchanges) % PAUSE_MAX_US));
 }
 
 void note_failure(void)

@@ -21,10 +21,13 @@ enum {
 	CONNECT_MS = 400,
 };
 
-/* A file that outlives the worker. crew.py knows the first four members. */
+/* A file that outlives the worker. crew.py knows all but the last member. */
 struct tally {
 	_Atomic uint64_t exchanges, bytes, failures;
-	_Atomic uint64_t hurry; /* no pauses, so that a signal finds it inside a call */
+	_Atomic uint64_t hurry;   /* no pauses, so that a signal finds it inside a call */
+	_Atomic uint64_t mapped;  /* bursts after which a region was mapped */
+	_Atomic uint64_t passed;  /* exchanges on a descriptor that was passed */
+	_Atomic uint64_t partner; /* the process that makes those */
 	struct sector_versions {
 		_Atomic uint64_t acknowledged, attempted;
 	} sectors[SECTORS];
@@ -56,6 +59,7 @@ const uint8_t *pattern_at(uint64_t place);
 void check_bytes(const char *what, const uint8_t *bytes, struct piece expected);
 void check_number(const char *what, uint64_t number, uint64_t expected);
 
+void count_exchange(uint64_t bytes);
 /* Each of these counts, and then pauses. */
 void note_exchange(uint64_t bytes);
 void note_failure(void);
