@@ -269,6 +269,13 @@ class OutOfReach(Filtered):
             opening = ("softband", "run", "facts_static", "open", f"/dev/infiniband/{device}")
             self.assert_told(f"facts_static opens /dev/infiniband/{device}", *opening, status=3)
 
+    def test_a_verbs_program_that_one_of_them_starts_without_an_environment(self) -> None:
+        self.fabric.up()
+        words = "ibv_devices is started without LD_PRELOAD"
+        for env in (["env"], ["env", "/usr/bin/env"]):
+            self.assert_told(words, "softband", "run", "busybox", *env, "-i", "/usr/bin/ibv_devices")
+        self.assertEqual(self.output("n1", "busybox", "env", "/usr/bin/ibv_devices").count("softband0"), 1)
+
     def test_without_seccomp_a_musl_program_still_starts(self) -> None:
         self.fabric.up()
         musl = ("facts_musl", "open", "/dev/null")

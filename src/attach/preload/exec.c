@@ -45,10 +45,14 @@ static const char *find_variable(char *const *environment, const char *prefix)
 	return found;
 }
 
+static bool names_preload(char *const *environment)
+{
+	return strstr(find_variable(environment, "LD_PRELOAD=") ?: "", PRELOAD_NAME);
+}
+
 static bool stays_on_fabric(char *const *environment)
 {
-	return strstr(find_variable(environment, "LD_PRELOAD=") ?: "", PRELOAD_NAME) &&
-	       find_variable(environment, ENV_HOST "=");
+	return names_preload(environment) && find_variable(environment, ENV_HOST "=");
 }
 
 /* As in `sudo ibv_devinfo`. */
@@ -91,8 +95,11 @@ __attribute__((noinline)) static void warn_of(const struct start *start, const c
 static bool reach(const struct start *start, const char *path)
 {
 	if (!stays_on_fabric(start->environment)) {
-		warn_of(start, path,
-		        "is started without LD_PRELOAD or " ENV_HOST " in its environment", true);
+		/* Otherwise the server answers it, and warns if that is not enough. */
+		if (names_preload(start->environment) || !filter_is_installed())
+			warn_of(start, path,
+			        "is started without LD_PRELOAD or " ENV_HOST " in its environment",
+			        true);
 		return false;
 	}
 	const struct program program = program_examine(path);

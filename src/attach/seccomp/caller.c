@@ -68,18 +68,22 @@ bool caller_is_musl(const struct trap *call)
 	return strstr(file, "ld-musl") || strcmp(file, "libc.so") == 0;
 }
 
-bool caller_is_preloaded(const struct trap *call)
+static bool has_preload(const struct trap *call)
 {
-	struct mapping mapping;
-	const char *file = calling_file(call, &mapping);
 	size_t size;
-	char *maps = strstr(file, "libc.so.6") || strstr(file, PRELOAD_NAME)
-	                     ? read_whole(call, "maps", &size)
-	                     : NULL;
+	char *maps = read_whole(call, "maps", &size);
 	const bool has = maps && strstr(maps, "/" PRELOAD_NAME);
 
 	free(maps);
 	return has;
+}
+
+bool caller_is_preloaded(const struct trap *call)
+{
+	struct mapping mapping;
+	const char *file = calling_file(call, &mapping);
+
+	return (strstr(file, "libc.so.6") || strstr(file, PRELOAD_NAME)) && has_preload(call);
 }
 
 bool caller_shares_network(const struct trap *call)
@@ -180,6 +184,15 @@ void caller_report_closed(const struct trap *call)
 	last = call->thread;
 	if (read_status(call) && adopt_environment(call))
 		caller_report(call, "may not be traced, as seccomp's server needs to");
+}
+
+void caller_loads_verbs(const struct trap *call)
+{
+	struct mapping mapping;
+
+	if (strstr(calling_file(call, &mapping), "ld-linux") && !has_preload(call) &&
+	    read_status(call) && caller.pid != last_told && adopt_environment(call))
+		caller_report(call, "is started without LD_PRELOAD in its environment");
 }
 
 static void explain_no_view(const struct trap *call)

@@ -18,6 +18,8 @@ pid_t caller_pid(void);
 void caller_report(const struct trap *call, const char *obstacle);
 /* For a caller whose memory we may not read. It has no stderr for us either. */
 void caller_report_closed(const struct trap *call);
+/* For one that opens a libibverbs. It is told if that is its loader, and it lacks our preload. */
+void caller_loads_verbs(const struct trap *call);
 
 /* Whether the call comes from glibc, in a process that has our preload. */
 bool caller_is_preloaded(const struct trap *call);

@@ -5,6 +5,7 @@
 #include "attach/real.h"
 #include "attach/seccomp/caller.h"
 #include "attach/seccomp/serve.h"
+#include "attach/site/site.h"
 #include "base/program.h"
 #include "base/sys.h"
 #include "subnet/directory.h"
@@ -129,11 +130,24 @@ static long carry_out(struct trap *call, const struct request *request, const ch
 	}
 }
 
+static bool opens_to_read(const struct request *request)
+{
+	return request->number == SYS_openat &&
+	       !(request->rest[0] & (O_ACCMODE | O_TRUNC | O_PATH | O_DIRECTORY));
+}
+
+static long serve_boot_id(struct trap *call, const struct request *request)
+{
+	const int fd =
+		opens_to_read(request) && caller_adopt(call, false) ? site_open(BOOT_ID_PATH) : -1;
+
+	return fd < 0 ? TRAP_CONTINUE : give_file(call, fd, (int)request->rest[0]);
+}
+
 /* Go reads the file again only once its time or size has changed. */
 static long serve_hosts(struct trap *call, const struct request *request)
 {
-	const bool reads = request->number == SYS_openat &&
-	                   !(request->rest[0] & (O_ACCMODE | O_TRUNC | O_PATH | O_DIRECTORY));
+	const bool reads = opens_to_read(request);
 	const int fd = (reads || request->number == SYS_newfstatat) && caller_adopt(call, false)
 	                       ? serve_open_hosts(call)
 	                       : -1;
@@ -207,8 +221,12 @@ long serve_path(struct trap *call)
 		return TRAP_CONTINUE;
 	if (strcmp(path, "/etc/hosts") == 0)
 		return serve_hosts(call, &request);
+	if (path_is_boot_id(path))
+		return serve_boot_id(call, &request);
 	if (is_musl_preloading(call, &request, path))
 		return -ENOENT;
+	if (request.number == SYS_openat && path_after(basename(path), "libibverbs"))
+		caller_loads_verbs(call);
 	return serve_resolved(call, &request, start, path);
 }
 
