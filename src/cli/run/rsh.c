@@ -2,6 +2,7 @@
 #include "cli/run/rsh.h"
 
 #include "base/sys.h"
+#include "base/text.h"
 #include "cli/cli.h"
 #include "cli/run/run.h"
 #include "subnet/directory.h"
@@ -74,20 +75,38 @@ static char *choose_shell(void)
 	return access(bash, X_OK) == 0 ? bash : sh;
 }
 
-bool rsh_finds_host(const char *name)
+/* Open MPI 4 leaves out a name's domain, as people do. It must fit only one host. */
+static uint32_t find_by_short_name(const struct fabric *fabric, const char *name)
 {
+	const size_t length = strlen(name);
+	uint32_t found = NO_INDEX, count = 0;
+
+	fabric_for_each_host(host, fabric)
+		if (strncasecmp(fabric->hosts[host].name, name, length) == 0 &&
+		    fabric->hosts[host].name[length] == '.') {
+			found = host;
+			count++;
+		}
+	return count == 1 ? found : NO_INDEX;
+}
+
+const char *rsh_find_host(const char *name)
+{
+	static char whole_name[NAME_SIZE];
 	const int directory = directory_open(false, NULL, NULL);
 	struct fabric fabric;
 	struct error err;
-	uint32_t host;
-	bool found = false;
+	uint32_t host = NO_INDEX;
 
 	if (directory >= 0 && fabric_open(&fabric, directory, NULL) == 0) {
-		found = host_lookup(&fabric, name, &host, &err) == 0;
+		if (host_lookup(&fabric, name, &host, &err) < 0)
+			host = find_by_short_name(&fabric, name);
+		if (host != NO_INDEX)
+			text_copy(whole_name, sizeof(whole_name), fabric.hosts[host].name);
 		fabric_close(&fabric);
 	}
 	sys_close(directory);
-	return found;
+	return host == NO_INDEX ? NULL : whole_name;
 }
 
 const char *rsh_host(const char *destination)
@@ -97,7 +116,7 @@ const char *rsh_host(const char *destination)
 
 	sys(uname, &machine); /* the preload would give a host's name */
 	const bool is_own = strcasecmp(host, "localhost") == 0 || strcmp(host, "127.0.0.1") == 0 ||
-	                    (strcasecmp(host, machine.nodename) == 0 && !rsh_finds_host(host));
+	                    (strcasecmp(host, machine.nodename) == 0 && !rsh_find_host(host));
 
 	return is_own ? NULL : host;
 }
@@ -126,7 +145,7 @@ int cmd_rsh(int argc, char **argv)
 
 	const bool logs_in = setenv(ENV_LOGIN, "1", true) == 0;
 
-	if (run_join(host, &err) < 0)
+	if (run_join(host ? rsh_find_host(host) ?: host : NULL, &err) < 0)
 		cli_fail("%s", err.text);
 	else if (!command[2] || !logs_in || !detach(&login))
 		cli_fail("cannot start the shell: %m");

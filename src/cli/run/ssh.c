@@ -50,7 +50,7 @@ static bool goes_to_fabric(int argc, char **argv)
 	const char *destination = argv[optind], *host = destination ? rsh_host(destination) : NULL;
 
 	optind = 0;
-	return destination && (!host || rsh_finds_host(host));
+	return destination && (!host || rsh_find_host(host));
 }
 
 /* The proxy is to connect to Hydra by our host's name, which only the fabric knows. */
