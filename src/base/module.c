@@ -89,3 +89,13 @@ void module_path(const struct module *module, char path[MODULE_PATH_SIZE])
 		path[MAX(length, 0)] = '\0';
 	}
 }
+
+static int has_stem(struct dl_phdr_info *info, size_t size UNUSED, void *stem)
+{
+	return strncmp(basename(info->dlpi_name), stem, strlen(stem)) == 0;
+}
+
+bool module_is_loaded(const char *stem)
+{
+	return dl_iterate_phdr(has_stem, (void *)stem);
+}

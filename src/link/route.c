@@ -257,7 +257,7 @@ void route_count(const struct fabric *fabric, const struct route *route, uint32_
 	const uint64_t bytes = payload_bytes + packets * (LRH_SIZE + BTH_SIZE + ICRC_SIZE);
 	struct walk walk = { fabric, route->dlid, .at = route->source };
 
-	traffic_note(TRAFFIC_CARRIED);
+	traffic_note(route->source == route->target ? TRAFFIC_LOOPED : TRAFFIC_CROSSED);
 	if (route->source == route->target)
 		fabric->root->looped_packets += packets;
 	while ((!walk.cables || walk.at != last) && walk_on(&walk) && walk.from != last)

@@ -269,7 +269,7 @@ static void configure(struct qp *qp, const struct change *change)
 		MIN(record->attr.max_rd_atomic, adapter_max_reads(qp->hca->fabric, record->node));
 	qp_apply_path(qp->hca->fabric, record);
 	if (change->mask & (IBV_QP_RQ_PSN | IBV_QP_SQ_PSN))
-		traffic_note(TRAFFIC_CONNECTED);
+		traffic_note_connected();
 	if (change->mask & IBV_QP_RQ_PSN)
 		responder->expected_psn = record->attr.rq_psn;
 	if (change->mask & IBV_QP_SQ_PSN)

@@ -102,6 +102,19 @@ class Shared:
             self.assert_right(self.run_job("mpirun", "--host", "n2:2,n3", self.program), 3)
             self.assert_carried(["n2", "n3"], MIB)
 
+        def test_a_job_on_one_host_fails_where_traffic_is_expected(self) -> None:
+            job: list[Word] = ["--expect-traffic", "--", "mpirun", "--host", "n1:2", self.program]
+            run = self.fabric.softband("run", *job, timeout=120, status=125)
+            self.assert_right(run, 2)
+            self.assertIn("the MPI ranks were on one host", run.stderr)
+
+        def test_hosts_whose_names_have_a_domain(self) -> None:
+            topology = self.fabric.write("slurm.conf", "SwitchName=s Nodes=a[1-2].test,b.test,b.invalid\n")
+            self.fabric.up(topology)
+            run = self.run_job("mpirun", "--host", "a1.test,a2.test", "hostname")
+            self.assertEqual(sorted(run.stdout.split()), ["a1.test", "a2.test"])
+            self.fabric.softband("rsh", "b", "true", status=255)
+
         def test_a_script_under_check(self) -> None:
             script = f"PATH=$(dirname $(command -v mpirun)):/bin; mpirun --host n1,n2 {self.program}"
             check = ["check", "--expect-traffic", "--", "sh", "-c", script]
@@ -225,7 +238,9 @@ class Hosts(FabricTest):
         ids = [self.fabric.run_on(host, "cat", path).stdout for host in HOSTS]
         self.assertEqual(len({*ids, Path(path).read_text()}), 5)
         self.assertRegex(ids[1], r"\A[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\n\Z")
-        self.assertEqual(self.fabric.run_on("n2", "sed", "", path).stdout, ids[1])
+        require("busybox")
+        for reader in (["sed", ""], ["busybox", "cat"]):
+            self.assertEqual(self.fabric.run_on("n2", *reader, path).stdout, ids[1])
 
     def test_ib0_has_a_route(self) -> None:
         require("ip")

@@ -2,6 +2,7 @@
 
 #include "attach/real.h"
 #include "attach/site/open_mpi.h"
+#include "base/module.h"
 #include "base/sys.h"
 #include "base/text.h"
 #include "subnet/directory.h"
@@ -9,7 +10,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <link.h>
 #include <sys/mman.h>
 
 enum {
@@ -78,11 +78,6 @@ static const struct settings_file {
 	{ "ucx.conf", "libucs", write_ucx_settings },
 };
 
-static int is_library(struct dl_phdr_info *info, size_t size UNUSED, void *name)
-{
-	return path_after(basename(info->dlpi_name), name) != NULL;
-}
-
 static int open_settings(const struct settings_file *file, const char *path)
 {
 	char *text = NULL;
@@ -106,7 +101,7 @@ int site_open(const char *path)
 	/* Any other program, such as an editor, gets the file as it is. */
 	for (const struct settings_file *file = FILES; file < FILES + ARRAY_SIZE(FILES); file++)
 		if (strcmp(basename(path), file->name) == 0 && environment_get(ENV_SSH) &&
-		    dl_iterate_phdr(is_library, (void *)file->library))
+		    module_is_loaded(file->library))
 			fd = open_settings(file, path);
 	errno = saved_errno;
 	return fd;

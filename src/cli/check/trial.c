@@ -128,7 +128,8 @@ static void explain_failure(struct trial *trial, bool was_cut_short)
 		job_fabrics_explain(trial->job.directory.path);
 }
 
-char *trial_why_invalid(const struct finding_log *log, const struct run *run, bool lacks_traffic)
+char *trial_why_invalid(const struct finding_log *log, const struct run *run,
+                        const char *no_traffic)
 {
 	const uint64_t lost = finding_log_lost(log, SEVERITY_ERROR) +
 	                      (run->status ? finding_log_lost(log, SEVERITY_SUSPICION) : 0);
@@ -148,8 +149,8 @@ char *trial_why_invalid(const struct finding_log *log, const struct run *run, bo
 		return copy_of("no program of the job opened a device, so nothing was checked. One "
 		               "that is static, or runs under sudo or `env -i`, finds none: see "
 		               "`softband help run`");
-	if (lacks_traffic && !run->status)
-		return copy_of(NO_TRAFFIC_TEXT);
+	if (no_traffic && !run->status)
+		return copy_of(no_traffic);
 	return NULL;
 }
 
@@ -184,9 +185,10 @@ static void run_command(struct trial *trial, pid_t command)
 	run->never_started = !child_has_run(run->status) && !log->device_opened;
 	run->nested_errors = log->nested_errors;
 	run->has_error |= run->nested_errors;
+	const char *no_traffic = traffic_watch_end(&trial->traffic);
+
 	run->invalid = trial_why_invalid(log, run,
-	                                 !traffic_watch_end(&trial->traffic) &&
-	                                         trial->plan->request.expects_traffic);
+	                                 trial->plan->request.expects_traffic ? no_traffic : NULL);
 	if (finding_log_lost(log, SEVERITY_WARNING))
 		cli_fail("there were more warnings than a run has room for");
 	if (run->status && (status < 0 || !run->has_error) && !run->interruption &&

@@ -22,4 +22,5 @@ struct trial_plan {
  */
 const struct run *trial_run(const struct trial_plan *plan, struct results *results);
 /* Why a run that has ended proves nothing, or NULL. */
-char *trial_why_invalid(const struct finding_log *log, const struct run *run, bool lacks_traffic);
+char *trial_why_invalid(const struct finding_log *log, const struct run *run,
+                        const char *no_traffic);

@@ -4,12 +4,15 @@
 #include "daemon/fabric_files.h"
 #include "subnet/fabric.h"
 
-#define NO_TRAFFIC_TEXT "--expect-traffic: no byte crossed the fabric to or from a QP of the job"
 #define JOB_TRAFFIC "traffic" /* a private job's ENV_TRAFFIC, in its directory */
+
+struct traffic {
+	uint64_t crossed, looped; /* packets on cables, and from a port to itself */
+};
 
 struct traffic_watch {
 	struct fabric fabric;
-	uint64_t packets_before;
+	struct traffic before;
 	char marks[PATH_MAX];
 	const char *outer_marks;
 };
@@ -21,5 +24,5 @@ struct traffic_watch {
 int traffic_watch_start(struct traffic_watch *watch, const char *job, struct error *err);
 /* What that one fabric has carried so far. */
 uint64_t traffic_watch_packets(const struct traffic_watch *watch);
-/* True if there was traffic. */
-bool traffic_watch_end(struct traffic_watch *watch);
+/* NULL if there was traffic, or else the complaint. */
+const char *traffic_watch_end(struct traffic_watch *watch);

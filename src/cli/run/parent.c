@@ -23,9 +23,11 @@ static int run_command(struct job *job, struct run_request *request, struct erro
 	             : child_start(run_start, request, err);
 	if (result >= 0)
 		result = child_finish(result);
-	if (!request->expects_traffic || traffic_watch_end(&traffic) || result)
+	const char *complaint = request->expects_traffic ? traffic_watch_end(&traffic) : NULL;
+
+	if (!complaint || result)
 		return result;
-	cli_fail(NO_TRAFFIC_TEXT);
+	cli_fail("%s", complaint);
 	return W_EXITCODE(EXIT_RUN_FAILED, 0);
 }
 
