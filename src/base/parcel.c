@@ -42,3 +42,9 @@ ssize_t parcel_receive(int socket, struct iovec body, struct parcel *parcel, int
 		memcpy(parcel, CMSG_DATA(&rights.header), rights.header.cmsg_len - CMSG_LEN(0));
 	return size;
 }
+
+void parcel_close(struct parcel parcel)
+{
+	for (size_t i = 0; i < PARCEL_FDS; i++)
+		sys_close(parcel.fds[i]);
+}

@@ -18,3 +18,4 @@ struct parcel {
 /* The result is the body's size, or a negative errno. What is received closes on exec. */
 ssize_t parcel_send(int socket, struct iovec body, struct parcel parcel, int flags);
 ssize_t parcel_receive(int socket, struct iovec body, struct parcel *parcel, int flags);
+void parcel_close(struct parcel parcel);

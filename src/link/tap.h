@@ -31,6 +31,7 @@ struct tap_datagram {
 };
 
 #define TAP_HEADER_SIZE offsetof(struct tap_datagram, bytes)
+#define TAP_COMMAND_SIZE (TAP_HEADER_SIZE + sizeof(struct selection))
 
 /* The two ends of the socket in the fabric's directory. Both are close-on-exec and blocking. */
 int tap_bind(int directory);

@@ -15,6 +15,7 @@ enum {
 	PKEYS_IN_PORT = 16,
 	PORT_LANES = 3, /* the code for VL0 to VL3 */
 	UNICAST_LID_MAX = 0xbfff,
+	LMC_MAX = 7,
 	NO_ROUTE = 0xff, /* in a forwarding table */
 	FABRIC_MODELS_MAX = 32,
 	ADDED_HOSTS_MAX = 1024,    /* while the fabric runs */

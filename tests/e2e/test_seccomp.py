@@ -128,6 +128,9 @@ class StockPrograms(Filtered):
         self.assertEqual((lines[0], lines[2]), ("4: ACTIVE", "1: DOWN"))
         self.assertRegex(lines[1], "^/sys/devices/.*/softband0/ports/1$")
 
+    def test_a_relative_path_from_far_away(self) -> None:
+        self.assertEqual(self.output("n2", "env", "-C", "/usr/lib", "busybox", "cat", f"../..{LID}"), "0x2\n")
+
     def test_the_machines_files_and_names_stay(self) -> None:
         script = "ls /usr /sys/kernel; stat -c %i /usr/bin/env; cat none; nslookup 2>&1 | head -1"
         bare = self.fabric.execute("busybox", "sh", "-c", script)

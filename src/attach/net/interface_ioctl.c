@@ -37,12 +37,15 @@ static void add_to_list(struct ifconf *list, int room)
 	for (uint32_t port = NO_INDEX; interface_next(&port, &interface);) {
 		for (uint32_t cursor = 0; next_ipv4(&interface, &cursor, &address);
 		     list->ifc_len += (int)sizeof(struct ifreq)) {
-			struct ifreq entry = { .ifr_addr = address.own.any };
+			struct ifreq entry;
 
 			if (!list->ifc_buf)
 				continue;
 			if (room - list->ifc_len < (int)sizeof(entry))
 				return;
+			memset(&entry, 0,
+			       sizeof(entry)); /* an initialiser may leave the union's end */
+			entry.ifr_addr = address.own.any;
 			memcpy(entry.ifr_name, interface.name, IF_NAMESIZE);
 			memcpy(list->ifc_buf + list->ifc_len, &entry, sizeof(entry));
 		}

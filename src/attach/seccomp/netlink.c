@@ -107,6 +107,7 @@ long serve_netlink_socket(struct trap *call)
 	return TRAP_CONTINUE;
 }
 
+/* False if the call is left to the kernel. */
 static bool decode(struct trap *call, struct transfer *transfer)
 {
 	const uint64_t *args = call->args;
@@ -135,9 +136,12 @@ static bool decode(struct trap *call, struct transfer *transfer)
 	}
 	for (size_t i = 0; i < message->msg_iovlen; i++)
 		transfer->size += MIN(transfer->parts[i].iov_len, (size_t)INT_MAX);
-	message->msg_namelen =
-		message->msg_name ? MIN(message->msg_namelen, sizeof(struct sockaddr_nl)) : 0;
-	return !transfer->sends || transfer->size <= DATAGRAM_MAX;
+	if (transfer->sends)
+		return transfer->size <= DATAGRAM_MAX;
+	/* An empty read takes no datagram, and a repeated call must find the same room for a name.
+	 */
+	return (number != SYS_read || transfer->size) &&
+	       (!message->msg_name || message->msg_namelen >= sizeof(struct sockaddr_nl));
 }
 
 /* Between `bytes` and the caller's parts. */
@@ -173,7 +177,9 @@ static long send_for(struct trap *call, struct shared_socket *shared,
 {
 	const bool is_repeat = shared->repeating_thread == call->thread;
 
-	own->msg_namelen = transfer->message.msg_namelen;
+	own->msg_namelen = transfer->message.msg_name
+	                           ? MIN(transfer->message.msg_namelen, own->msg_namelen)
+	                           : 0;
 	if (copy_parts(call, transfer, own->msg_iov->iov_base, transfer->size) < 0 ||
 	    trap_read(call, (uintptr_t)transfer->message.msg_name, own->msg_name,
 	              own->msg_namelen) < 0 ||
@@ -189,19 +195,20 @@ static int describe_sender(struct trap *call, const struct transfer *transfer,
                            const struct msghdr *own)
 {
 	struct msghdr message = transfer->message;
-	const int result =
-		trap_write(call, (uintptr_t)message.msg_name, own->msg_name, message.msg_namelen);
+	int result = 0;
 
-	message.msg_namelen = message.msg_name ? own->msg_namelen : 0;
+	if (message.msg_name) {
+		message.msg_namelen = own->msg_namelen;
+		result = trap_write(call, (uintptr_t)message.msg_name, own->msg_name,
+		                    own->msg_namelen);
+	}
 	message.msg_controllen = 0;
 	message.msg_flags = own->msg_flags;
-	if (call->number == SYS_recvmsg)
-		return result ?: trap_write(call, call->args[1], &message, sizeof(message));
-	if (message.msg_name)
-		return result
-		               ?: trap_write(call, call->args[5], &own->msg_namelen,
-		                             sizeof(socklen_t));
-	return result;
+	if (result || (call->number != SYS_recvmsg && !message.msg_name))
+		return result;
+	return call->number == SYS_recvmsg
+	               ? trap_write(call, call->args[1], &message, sizeof(message))
+	               : trap_write(call, call->args[5], &message.msg_namelen, sizeof(socklen_t));
 }
 
 /* Linux answers a request at once, so a caller that would wait is not waiting for one of ours. */

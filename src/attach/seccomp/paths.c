@@ -199,7 +199,9 @@ static long serve_resolved(struct trap *call, const struct request *request, cha
 	snprintf(whole, sizeof(whole), "%s%s%s", start, *start && start[1] ? "/" : "", path);
 	if (strlen(whole) >= PATH_MAX)
 		return TRAP_CONTINUE;
-	path = path_is_suspect(whole) ? path_normalise(AT_FDCWD, whole, plain) : whole;
+	path = path_is_suspect(path) || path_is_suspect(whole)
+	               ? path_normalise(AT_FDCWD, whole, plain)
+	               : whole;
 	if (from_tree ? !path_is_ours(path) && !is_under(path, "/sys")
 	              : !path_is_ours(path) || !caller_adopt(call, strstr(path, "/infiniband")))
 		return TRAP_CONTINUE;

@@ -187,11 +187,13 @@ void reach_unwatch(struct stream *stream);
 /* Whether TCP may take a connection that SDP has failed to make, with this error. */
 bool reach_allows_fallback(const union cma_address *peer, int error);
 
-/* inherit.c */
+/* visit.c */
 /* They call `visit` for each descriptor that is open, or that is in the message. */
 void descriptors_visit(void (*visit)(int fd, int argument), int argument);
 void descriptors_visit_in(const struct msghdr *message, void (*visit)(int fd, int argument),
                           int argument);
+
+/* inherit.c */
 /* Gives a connection that has come from a relayed listener its true names. NULL if it is TCP's. */
 struct stream *stream_recognise(int fd);
 /* For one that was undecided at a fork: another process may have made it listen. */

@@ -10,10 +10,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-	LMC_MAX = 7
-};
-
 /* A whole switch; or else one adapter, or one of its ports. */
 static bool find_subject(const struct fabric *fabric, const char *text, bool whole_adapter,
                          struct selection *subject)

@@ -216,7 +216,8 @@ static void read_driver(struct ipoibd *ipoibd, uint32_t slot)
 		answer(ipoibd, host, &message);
 	} else if (message.verb == IPOIBD_FAILED) {
 		report_failure(ipoibd, host, &message);
-	} else if (!ipoibd->fabric.hosts[message.host].powered_off) {
+	} else if (message.verb == IPOIBD_WAKE && message.host < ipoibd->fabric.root->host_count &&
+	           !ipoibd->fabric.hosts[message.host].powered_off) {
 		wake(ipoibd, message.host, false);
 	}
 }
@@ -267,7 +268,7 @@ static void read_caller(struct ipoibd *ipoibd, size_t slot)
 	}
 	const uint32_t hosts = ipoibd->fabric.root->host_count;
 
-	if (heard && message.host < hosts) {
+	if (heard && message.verb == IPOIBD_ENTER && message.host < hosts) {
 		if (ipoibd->named_hosts < hosts)
 			namespace_add_hosts(&ipoibd->fabric, ipoibd->named_hosts);
 		ipoibd->named_hosts = hosts;

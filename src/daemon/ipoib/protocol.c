@@ -1,7 +1,6 @@
 #include "daemon/ipoib/protocol.h"
 
 #include "base/parcel.h"
-#include "base/sys.h"
 
 #include <errno.h>
 #include <sys/socket.h>
@@ -23,12 +22,11 @@ bool ipoibd_receive(int socket, struct ipoibd_message *message, struct namespace
 	const ssize_t size =
 		parcel_receive(socket, (struct iovec){ message, sizeof(*message) }, &parcel, 0);
 
-	if (size == sizeof(*message) && namespaces && parcel.fds[1] >= 0) {
+	if (size == sizeof(*message) && namespaces && parcel.fds[1] >= 0)
 		*namespaces = (struct namespaces){ parcel.fds[0], parcel.fds[1] };
-	} else {
-		sys_close(parcel.fds[0]);
-		sys_close(parcel.fds[1]);
-	}
+	else
+		parcel_close(parcel);
+	message->error.text[sizeof(message->error.text) - 1] = '\0';
 	errno = size < 0 ? (int)-size : 0;
 	return size == sizeof(*message);
 }

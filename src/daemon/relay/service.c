@@ -1,6 +1,7 @@
 /* The relay never waits for a program: it leaves a socket alone until the owner has passed it. */
 #include "daemon/relay/service.h"
 
+#include "base/parcel.h"
 #include "base/sys.h"
 #include "daemon/relay/copy.h"
 #include "daemon/relay/link.h"
@@ -313,6 +314,8 @@ static int follow_listener(struct relays *relays, struct relay *relay, int real)
 {
 	char path[32];
 
+	if (!tcp_inode(real))
+		return -ENOTSOCK;
 	if (relays->closes.fd < 0) {
 		relays->closes.fd = (int)sys(inotify_init1, IN_CLOEXEC | IN_NONBLOCK);
 		if (poller_add(relays->poller, &relays->closes, EPOLLIN) == 0)
@@ -417,22 +420,18 @@ static int answer(struct relays *relays, const struct relay_request *request, co
 static void on_request(struct poller_source *source)
 {
 	struct relays *relays = source->context;
-	_Alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(2 * sizeof(int))];
 	struct relay_request request;
-	struct iovec part = { &request, sizeof(request) };
-	struct msghdr message = { NULL, 0, &part, 1, control, sizeof(control), 0 };
-	const long size = sys(recvmsg, source->fd, &message, MSG_CMSG_CLOEXEC);
-	const struct cmsghdr *rights = size > 0 ? CMSG_FIRSTHDR(&message) : NULL;
-	int fds[2] = { -1, -1 };
+	struct parcel parcel;
+	const ssize_t size = parcel_receive(source->fd, (struct iovec){ &request, sizeof(request) },
+	                                    &parcel, MSG_TRUNC);
 
 	if (size == -EAGAIN)
 		return;
-	if (rights)
-		memcpy(fds, CMSG_DATA(rights), MIN(rights->cmsg_len - CMSG_LEN(0), sizeof(fds)));
-	const int32_t result = size == sizeof(request) ? answer(relays, &request, fds) : -EPROTO;
+	const int32_t result = size == sizeof(request) && request.verb < RELAY_VERBS
+	                               ? answer(relays, &request, parcel.fds)
+	                               : -EPROTO;
 
-	sys_close(fds[0]);
-	sys_close(fds[1]);
+	parcel_close(parcel);
 	sys(sendto, source->fd, &result, sizeof(result), MSG_NOSIGNAL, NULL, 0);
 	poller_close(relays->poller, source);
 	free(source);

@@ -110,6 +110,10 @@ static void dump(struct capture_file *file, const uint8_t *bytes, uint32_t size)
 	};
 
 	pcap_dump((u_char *)file->dumper, &header, bytes);
+	if (ferror(pcap_dump_file(file->dumper)))
+		file->error = errno;
+	else
+		file->packets++;
 }
 
 static void write_record(struct capture_file *file, const uint8_t *bytes, size_t size)
@@ -146,7 +150,10 @@ static void write_frame(struct capture_file *file, const uint8_t *bytes, size_t 
 
 void capture_file_write(struct capture_file *file, struct tap_datagram *datagram, size_t size)
 {
-	if (!file->dumper || file->error)
+	const size_t headers =
+		LRH_SIZE + (packet_has_grh(datagram->bytes) ? GRH_SIZE : 0) + BTH_SIZE;
+
+	if (!file->dumper || file->error || size < headers)
 		return;
 	/* Two senders may read the clock in one order and send in the other. */
 	file->latest = MAX(file->latest, datagram->time);
@@ -156,10 +163,6 @@ void capture_file_write(struct capture_file *file, struct tap_datagram *datagram
 		write_frame(file, datagram->bytes, size, corrupted);
 	else
 		write_record(file, datagram->bytes, seal(datagram->bytes, size, corrupted));
-	if (ferror(pcap_dump_file(file->dumper)))
-		file->error = errno;
-	else
-		file->packets++;
 }
 
 void capture_file_flush(struct capture_file *file)

@@ -81,16 +81,18 @@ static void give_up_if_failed(const struct capture_sink *sink)
 }
 
 static void run_command(struct capture_sink *sink, const struct tap_datagram *command,
-                        const struct parcel *attached)
+                        struct parcel *attached)
 {
 	struct capture_answer answer = { 0 };
 
-	answer.error =
-		-(command->verb == TAP_START ? start(sink, attached->fds[FILE_FD], command->ports)
-	                                     : stop(sink));
+	if (command->verb == TAP_START) {
+		answer.error = -start(sink, attached->fds[FILE_FD], command->ports);
+		attached->fds[FILE_FD] = -1;
+	} else {
+		answer.error = -stop(sink);
+	}
 	answer.packets = sink->file.packets;
 	sys(sendto, attached->fds[REPLY_FD], &answer, sizeof(answer), MSG_NOSIGNAL, NULL, 0);
-	sys_close(attached->fds[REPLY_FD]);
 }
 
 static void *serve(void *argument)
@@ -99,7 +101,7 @@ static void *serve(void *argument)
 	struct tap_datagram datagram = { 0 };
 	struct parcel attached;
 
-	while (datagram.verb != TAP_END) {
+	for (bool ends = false; !ends; parcel_close(attached)) {
 		ssize_t size = receive(sink->socket, &datagram, &attached, MSG_DONTWAIT);
 
 		/* Whenever traffic pauses, the file is whole. */
@@ -110,10 +112,12 @@ static void *serve(void *argument)
 			size = receive(sink->socket, &datagram, &attached, 0);
 		if (size < (ssize_t)TAP_HEADER_SIZE)
 			continue;
-		if (datagram.verb == TAP_PACKET || datagram.verb == TAP_CORRUPTED_PACKET)
+		if (datagram.verb == TAP_PACKET || datagram.verb == TAP_CORRUPTED_PACKET) {
 			capture_file_write(&sink->file, &datagram, (size_t)size - TAP_HEADER_SIZE);
-		else
+		} else if (size == TAP_COMMAND_SIZE && datagram.verb <= TAP_END) {
 			run_command(sink, &datagram, &attached);
+			ends = datagram.verb == TAP_END;
+		}
 	}
 	return NULL;
 }
@@ -147,8 +151,8 @@ static int send_command(int directory, enum tap_verb verb, struct selection port
 		return fd;
 	if (timeout)
 		setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, timeout, sizeof(*timeout));
-	const ssize_t sent = parcel_send(
-		fd, (struct iovec){ &datagram, TAP_HEADER_SIZE + sizeof(ports) }, attached, 0);
+	const ssize_t sent =
+		parcel_send(fd, (struct iovec){ &datagram, TAP_COMMAND_SIZE }, attached, 0);
 
 	sys_close(fd);
 	return (int)MIN(sent, 0);

@@ -331,6 +331,10 @@ static int watch_network(struct supervisor *supervisor, struct error *err)
 
 static int start(struct supervisor *supervisor, struct error *err)
 {
+	*supervisor = (struct supervisor){ .listener = { sizeof(struct client), on_client },
+		                           .idle_check.expired = end_if_idle,
+		                           .retry.expired = retry,
+		                           .trim.expired = trim };
 	list_init(&supervisor->clients);
 	list_init(&supervisor->departed);
 	supervisor->directory.fd = directory_open(false, supervisor->directory.path, err);
@@ -354,10 +358,7 @@ static int start(struct supervisor *supervisor, struct error *err)
 /* Its sockets close only as it exits, which is what `down` and the programs are waiting for. */
 int supervisor_run(char *title)
 {
-	struct supervisor supervisor = { .listener = { sizeof(struct client), on_client },
-		                         .idle_check.expired = end_if_idle,
-		                         .retry.expired = retry,
-		                         .trim.expired = trim };
+	struct supervisor supervisor;
 	struct error err;
 
 	prctl(PR_SET_NAME, "softband");

@@ -111,7 +111,8 @@ static bool trails_an_ack(const uint8_t *bytes, size_t size, size_t stride)
 
 	while (at + stride < size && !(opcode_traits[bytes[at]] & OP_RESPONSE))
 		at += stride;
-	return at > 0 && size - at == ACK_SIZE && bytes[at] == IBV_OPCODE_RC_ACKNOWLEDGE;
+	return at > 0 && size - at == ACK_SIZE && stride >= ACK_SIZE &&
+	       bytes[at] == IBV_OPCODE_RC_ACKNOWLEDGE;
 }
 
 static void split_train(struct network *network, const struct mmsghdr *message,

@@ -137,6 +137,8 @@ static int give_addresses(const struct fabric *fabric)
 
 int change_make(const struct fabric *fabric, const struct change *change, struct error *err)
 {
+	if (!change_is_well_formed(fabric, change))
+		return fail(err, EPROTO, "the supervisor was asked for a malformed change");
 	int result = check_present(fabric, &change->subject, err);
 
 	for (uint32_t i = 0; result == 0 && i < change->far_count; i++)

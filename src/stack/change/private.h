@@ -12,6 +12,8 @@ change_step change_add_host, change_remove_host;
 change_step change_add_cable, change_remove_cables, change_restore_cables, change_degrade;
 change_step change_guid, change_lid;
 
+bool change_is_well_formed(const struct fabric *fabric, const struct change *change);
+
 /* The port that a selection names by its node and number. Port 0 for a whole node. */
 static inline uint32_t selected_port(const struct fabric *fabric, const struct selection *set)
 {

@@ -21,6 +21,7 @@ enum relay_verb {
 	RELAY_START,
 	RELAY_KEEPALIVE, /* of a relayed socket, as the real one now has it */
 	RELAY_SUSPEND,   /* a TCP connection from `host` to `peer`, until there is a path again */
+	RELAY_VERBS,
 };
 
 /* It comes with the real socket, and a new one of the same namespace. The answer is an int32_t. */

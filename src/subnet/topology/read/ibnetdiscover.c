@@ -13,10 +13,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum {
-	LMC_MAX = 7
-};
-
 struct attributes {
 	uint64_t guid, port_guid, system_guid, vendor_id, device_id;
 };
