@@ -1,0 +1,1 @@
+target_link_libraries(${name} fuzz_support_cli)

@@ -1,0 +1,6 @@
+include(tests/fuzz/devices/devices.cmake)
+sources_of(sources tests/fuzz/seccomp)
+target_sources(${name} PRIVATE ${sources})
+foreach(function socket open fstatat statx faccessat readlink)
+  target_link_options(${name} PRIVATE -Wl,--wrap=${function})
+endforeach()
