@@ -156,7 +156,7 @@ foreach(source ${programs})
     target_link_libraries(${name} softband-srp)
     set_target_properties(${name} PROPERTIES BUILD_RPATH "$ORIGIN")
   endif()
-  if(name STREQUAL sdp_uring)
+  if(name MATCHES "^(sdp_uring|mapped_unseen)$")
     target_link_libraries(${name} liburing.a) # which no preload can stand in front of
   endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs

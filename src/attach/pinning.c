@@ -1,11 +1,15 @@
 #include "attach/pinning.h"
 
 #include "attach/attach.h"
+#include "attach/preload/forks.h"
 #include "attach/preload/sanitizer.h"
 #include "base/maps.h"
 #include "base/sys.h"
 #include "check/check.h"
+#include "mem/mappable.h"
+#include "mem/page_file.h"
 
+#include <dlfcn.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -22,6 +26,7 @@ enum {
 
 static struct memory *_Atomic pinned_memory;
 static struct checker *_Atomic checker;
+static bool sees_every_change;
 
 static uintptr_t page_size(void)
 {
@@ -67,12 +72,31 @@ int pinning_advice(uintptr_t start, size_t length, int advice)
 	return sys(madvise, 0L, 0L, MADV_COLD) == 0 ? MADV_COLD : MADV_WILLNEED;
 }
 
+static bool sets_flag(int advice)
+{
+	switch (advice) {
+	case MADV_NORMAL:
+	case MADV_RANDOM:
+	case MADV_SEQUENTIAL:
+	case MADV_DONTFORK ... MADV_KEEPONFORK:
+		return true;
+	default:
+		return false;
+	}
+}
+
 static void read_advice(struct mapping_call *call, uintptr_t start, uintptr_t length)
 {
 	const int advice = (int)call->arguments[2];
 	struct mapping mapping;
 	const bool empties = advice == MADV_DONTNEED || advice == ADVICE_DONTNEED_LOCKED;
 
+	if (sets_flag(advice) && pinning_mappable_memory()) {
+		struct page_change *change = add(call, PAGES_ADVISED, start, length);
+
+		if (change)
+			change->advice = advice;
+	}
 	if ((!empties && advice != MADV_REMOVE && advice != ADVICE_GUARD_INSTALL) ||
 	    !add(call, advice == MADV_REMOVE ? PAGES_DESTROYED : PAGES_UNMAPPED, start, length))
 		return;
@@ -82,7 +106,8 @@ static void read_advice(struct mapping_call *call, uintptr_t start, uintptr_t le
 
 	/* A shared mapping gets the same pages back. */
 	if (refused || (empties && find_mapping(start, &mapping) && mapping.shared &&
-	                mapping.start <= start && mapping.end >= start + length))
+	                strcmp(mapping.path, PAGE_FILE_PATH) != 0 && mapping.start <= start &&
+	                mapping.end >= start + length))
 		call->count = 0;
 }
 
@@ -96,19 +121,18 @@ static void read_remap(struct mapping_call *call, uintptr_t start, uintptr_t old
 		add(call, PAGES_UNMAPPED, (uintptr_t)call->arguments[4], size);
 	if (size && size < old_size)
 		add(call, PAGES_UNMAPPED, start + size, old_size - size);
-	if (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ||
-	    (flags & MREMAP_MAYMOVE && size > old_size))
+	if (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) || size > old_size)
 		add(call, PAGES_MOVED, start, MIN(size, old_size));
 }
 
 static void read_protection(struct mapping_call *call, uintptr_t start, uintptr_t length)
 {
 	struct page_change *change = add(call, PAGES_PROTECTED, start, length);
-	/* Each thread has its own rights to a key, and any thread may move the bytes. */
-	const bool keyed = call->number == SYS_pkey_mprotect && (int)call->arguments[3] > 0;
 
-	if (change)
-		change->protection = keyed ? PROT_NONE : (int)call->arguments[2];
+	if (!change)
+		return;
+	change->protection = (int)call->arguments[2];
+	change->keyed = call->number == SYS_pkey_mprotect && (int)call->arguments[3] > 0;
 }
 
 static void read_break(struct mapping_call *call, uintptr_t argument)
@@ -254,6 +278,16 @@ void pinning_keep_copy(uintptr_t address, size_t size, const char *cause)
 		begin_change(change, cause);
 }
 
+/* Sanitizers and Go's runtime change mappings by system calls that nobody sees. */
+static bool has_own_runtime(void)
+{
+	const bool has = dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path") ||
+	                 dlsym(RTLD_DEFAULT, "_cgo_topofstack");
+
+	dlerror();
+	return has;
+}
+
 static void watch(void)
 {
 	const int result = mappings_watch_libc();
@@ -265,6 +299,7 @@ static void watch(void)
 #ifndef __SANITIZE_THREAD__ /* its reports free memory, and must not enter code that it watches */
 	sanitizer_watch();
 #endif
+	sees_every_change = !result && !checker && !has_own_runtime() && !forks_watch_libc();
 }
 
 void pinning_start(struct memory *memory)
@@ -275,4 +310,16 @@ void pinning_start(struct memory *memory)
 	pinned_memory = memory;
 	checker = stack ? stack->checker : NULL;
 	pthread_once(&once, watch);
+	if (sees_every_change)
+		mappable_enable(memory);
+}
+
+struct memory *pinning_mappable_memory(void)
+{
+	struct memory *memory = pinned_memory;
+
+	return memory && !memory->process->inherited && memory->mappable.requests.receive &&
+	                       !in_vfork_child()
+	               ? memory
+	               : NULL;
 }

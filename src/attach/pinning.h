@@ -6,6 +6,9 @@
 /* Before a region is registered. Call nothing else here until then. */
 void pinning_start(struct memory *memory);
 
+/* NULL unless this process's regions may become mappable. */
+struct memory *pinning_mappable_memory(void);
+
 /* A system call that is under way. */
 struct mapping_call {
 	long number;

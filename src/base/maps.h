@@ -9,9 +9,12 @@ struct mapping {
 	uintptr_t start, end;
 	uint64_t offset, inode;
 	dev_t device;
-	bool shared;
+	bool writable, executable, shared;
 	char path[512]; /* a longer one is cut */
 };
 
-/* The first mapping that ends above `address`, by the maps file `name` in `directory`. */
+/* By the maps file `name` in `directory`. False on an error, or once `visit` is. */
+bool mappings_walk(int directory, const char *name,
+                   bool (*visit)(const struct mapping *mapping, void *argument), void *argument);
+/* The first mapping that ends above `address`. */
 bool mapping_find(int directory, const char *name, uintptr_t address, struct mapping *mapping);

@@ -37,7 +37,9 @@ handle_t process_admit(const struct fabric *fabric, uint32_t host)
 		pool_release(&fabric->segment, POOL_PROCESS, &record->record);
 		return 0;
 	}
-	record->joined = record->reaped = record->orderly = false;
+	record->joined = record->reaped = record->orderly = record->offers_mapping = false;
+	record->switcher = 0;
+	record->visitors = 0;
 	record->polling = POLLING_OFF;
 	record->spinners = record->sleepers = 0;
 	event_count_disarm(&record->helper);
@@ -183,9 +185,16 @@ char thread_state(int32_t pid, int32_t thread)
 char process_thread_state(const struct process *self, const struct process_record *process,
                           int32_t thread)
 {
-	return process->pid_namespace == self->shared->pid_namespace
-	               ? thread_state(process->pid, thread)
-	               : '?';
+	if (process->pid_namespace != self->shared->pid_namespace)
+		return '?';
+	const char state = thread_state(process->pid, thread);
+
+	if (state != 't')
+		return state;
+	/* A thread that the process itself is holding for a moment is as alive as its holder. */
+	const int32_t switcher = process->switcher;
+
+	return switcher > 0 ? thread_state(switcher, switcher) : thread_state(process->pid, thread);
 }
 
 void process_at_exit(struct process *process)

@@ -17,6 +17,7 @@
 enum {
 	PROCESSES_MAX = 4096,
 	MESSAGE_MAX = 4192,
+	SWITCHER_STARTING = -1,
 };
 
 enum polling {
@@ -39,6 +40,13 @@ struct process_record {
 	char program[16];
 	_Atomic uint32_t pausing;           /* threads that `softband check` is holding in a verb */
 	_Atomic uint64_t passed_probes[16]; /* journal keys of the latest; see loop/probe.h */
+
+	/* See mem/mappable.h. */
+	_Atomic bool offers_mapping;
+	int32_t page_file; /* its descriptor */
+	uint64_t page_file_inode;
+	_Atomic int32_t switcher;  /* the child that is holding its threads, or zero */
+	_Atomic uint32_t visitors; /* other programs' own cross-memory calls that are under way */
 
 	CACHE_ALIGNED _Atomic uint32_t spinners; /* threads that are watching the inbox */
 	_Atomic uint32_t sleepers;               /* threads that are waiting on `waits` */

@@ -22,11 +22,12 @@ bool remote_is_reachable(const struct address_space *remote)
 	        *refusal_of(remote) != record_handle(&remote->process->record));
 }
 
-static uint8_t *our_mapping(const struct address_space *remote, const struct region_record *region)
+static uint8_t *our_mapping(const struct address_space *remote, const struct region_record *region,
+                            uint32_t length)
 {
 	if (region->in_segment)
 		return segment_at(&remote->memory->fabric->segment, region->in_segment);
-	return shares_pids(remote) ? view_of(remote->memory->views, region, remote->process->pid)
+	return shares_pids(remote) ? view_of(remote->memory->views, region, remote->process, length)
 	                           : NULL;
 }
 
@@ -36,7 +37,7 @@ struct payload remote_payload(struct address_space *remote, struct extents *exte
 
 	remote->indirect = extents_are_indirect(extents);
 	uint8_t *mapping = extents->count == 1 && !remote->indirect
-	                           ? our_mapping(remote, extents->regions[0])
+	                           ? our_mapping(remote, extents->regions[0], extents->length)
 	                           : NULL;
 
 	remote->mapped = mapping || !extents->count;

@@ -3,6 +3,15 @@
 
 #include "loop/process.h"
 
+/* See mem/mappable.h. Under the pin table's lock. */
+struct mappable {
+	struct message_handler requests;
+	uint32_t failures; /* in a row */
+	nsec_t next_try;
+	struct timer retry; /* for pages that could not be made private again */
+	nsec_t retry_pause;
+};
+
 struct memory {
 	struct process *process;
 	const struct fabric *fabric;
@@ -10,6 +19,7 @@ struct memory {
 	bool cross_memory;
 	struct views *views;
 	struct pin_table *pins;
+	struct mappable mappable;
 	struct list deferred_frees; /* under the process's lock, like their timer */
 	struct timer free_timer;
 	/* By index, the processes whose memory the kernel has refused us. */

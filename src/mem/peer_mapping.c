@@ -1,11 +1,12 @@
 #include "mem/peer_mapping.h"
 
-#include "base/maps.h"
+#include "base/directory_walk.h"
 #include "base/sys.h"
+#include "mem/page_file.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 
 static bool backs(const struct stat *file, const struct mapping *area)
@@ -29,24 +30,28 @@ static int open_if_backing(int directory, const char *name, const struct mapping
 	return -1;
 }
 
+struct search {
+	int directory, flags, fd;
+	const struct mapping *area;
+};
+
+static bool is_other_file(const char *name, void *argument)
+{
+	struct search *search = argument;
+
+	search->fd = open_if_backing(search->directory, name, search->area, search->flags);
+	return search->fd < 0;
+}
+
 /* A memfd or an unlinked file has no name, but its owner may have kept it open. */
 static int open_among_descriptors(int proc_dir, const struct mapping *area, int flags)
 {
-	const int directory = sys_open(proc_dir, "fd", O_RDONLY | O_DIRECTORY);
-	_Alignas(struct dirent64) char entries[2048] = { 0 };
-	int fd = -1;
+	struct search search = { sys_open(proc_dir, "fd", O_RDONLY | O_DIRECTORY), flags, -1,
+		                 area };
 
-	for (long size;
-	     fd < 0 && (size = sys(getdents64, directory, entries, sizeof(entries))) > 0;) {
-		for (long at = 0; fd < 0 && at < size;) {
-			const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
-
-			fd = open_if_backing(directory, entry->d_name, area, flags);
-			at += entry->d_reclen;
-		}
-	}
-	sys_close(directory);
-	return fd;
+	directory_walk(search.directory, is_other_file, &search);
+	sys_close(search.directory);
+	return search.fd;
 }
 
 static int open_backing(int proc_dir, const struct mapping *area, int flags)
@@ -61,27 +66,36 @@ static int open_backing(int proc_dir, const struct mapping *area, int flags)
 	return fd < 0 ? open_among_descriptors(proc_dir, area, flags) : fd;
 }
 
+/* Takes `fd`. Returns our address for the area's start. */
+static uint8_t *map(int fd, const struct mapping *area, int protection, int flags,
+                    struct iovec *mapping)
+{
+	const long start = sys(mmap, 0L, area->end - area->start, protection, MAP_SHARED | flags,
+	                       fd, area->offset);
+
+	sys_close(fd);
+	if (start < 0)
+		return NULL;
+	*mapping = (struct iovec){ (void *)start, area->end - area->start };
+	sys(madvise, start, mapping->iov_len, MADV_DONTFORK);
+	return mapping->iov_base;
+}
+
 static uint8_t *share(int proc_dir, const struct iovec *range, bool writable, struct iovec *mapping)
 {
 	const uintptr_t address = (uintptr_t)range->iov_base;
 	struct mapping area;
 
+	/* The page file may be used only while the owner says so. */
 	if (!mapping_find(proc_dir, "maps", address, &area) || address < area.start ||
-	    !area.shared || range->iov_len > area.end - address)
-		return NULL;
-	const int fd = open_backing(proc_dir, &area, writable ? O_RDWR : O_RDONLY);
-
-	if (fd < 0)
+	    !area.shared || range->iov_len > area.end - address ||
+	    strcmp(area.path, PAGE_FILE_PATH) == 0)
 		return NULL;
 	/* The whole area, whose start suits the file's page size. */
-	mapping->iov_len = area.end - area.start;
-	mapping->iov_base = mmap(NULL, mapping->iov_len, PROT_READ | (writable ? PROT_WRITE : 0),
-	                         MAP_SHARED, fd, (off_t)area.offset);
-	sys_close(fd);
-	if (mapping->iov_base == MAP_FAILED)
-		return NULL;
-	madvise(mapping->iov_base, mapping->iov_len, MADV_DONTFORK);
-	return (uint8_t *)mapping->iov_base + (address - area.start);
+	uint8_t *start = map(open_backing(proc_dir, &area, writable ? O_RDWR : O_RDONLY), &area,
+	                     PROT_READ | (writable ? PROT_WRITE : 0), 0, mapping);
+
+	return start ? start + (address - area.start) : NULL;
 }
 
 uint8_t *peer_mapping_share(int32_t pid, const struct iovec *range, bool writable,
@@ -97,4 +111,24 @@ uint8_t *peer_mapping_share(int32_t pid, const struct iovec *range, bool writabl
 	sys_close(proc_dir);
 	errno = saved_errno;
 	return start;
+}
+
+uint8_t *peer_mapping_share_pages(int32_t pid, int fd, uint64_t inode, const struct iovec *range,
+                                  struct iovec *mapping)
+{
+	const uintptr_t page = (uintptr_t)getpagesize(), address = (uintptr_t)range->iov_base;
+	struct mapping area = { .start = address & -page,
+		                .end = align_up(address + range->iov_len, page),
+		                .offset = address & -page,
+		                .inode = inode };
+	struct stat file = { 0 };
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, fd);
+	sys(newfstatat, AT_FDCWD, path, &file, 0);
+	area.device = file.st_dev;
+	uint8_t *start = map(open_if_backing(AT_FDCWD, path, &area, O_RDWR), &area,
+	                     PROT_READ | PROT_WRITE, MAP_POPULATE, mapping);
+
+	return start ? start + address % page : NULL;
 }

@@ -11,3 +11,6 @@
  */
 uint8_t *peer_mapping_share(int32_t pid, const struct iovec *range, bool writable,
                             struct iovec *mapping);
+/* Likewise for a range of its page file (mem/page_file.h), which has descriptor `fd` there. */
+uint8_t *peer_mapping_share_pages(int32_t pid, int fd, uint64_t inode, const struct iovec *range,
+                                  struct iovec *mapping);

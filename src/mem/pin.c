@@ -4,7 +4,7 @@
 #include "base/sys.h"
 #include "mem/access.h"
 #include "mem/grace.h"
-#include "mem/pin_table.h"
+#include "mem/page_switch.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -24,7 +24,9 @@ bool pins_overlap(struct memory *memory, uintptr_t start, uintptr_t end)
 {
 	if (memory->process->inherited || start >= end || !pin_table_lock(memory->pins))
 		return false;
-	const bool overlaps = interval_first(&memory->pins->tree, start, end);
+	const bool overlaps =
+		interval_first(&memory->pins->tree, start, end) ||
+		page_file_overlaps(&memory->pins->file, (struct page_range){ start, end });
 
 	pin_table_unlock(memory->pins);
 	return overlaps;
@@ -40,22 +42,19 @@ static uint64_t make_indirect(struct pin_table *table, struct interval *chain)
 
 		if (!(atomic_fetch_or(&pin->region->access, REGION_INDIRECT) & REGION_INDIRECT))
 			pin->indirect_since = ++table->serial;
+		pin->region->access &= ~(uint32_t)REGION_MAPPABLE;
 		latest = MAX(latest, pin->indirect_since);
 	}
 	return latest;
 }
 
-/*
- * The runs in the range, cut to it, once nobody is reaching them by address. Call it under the
- * lock, which it lets go of to wait, since an access to an indirect region needs that too.
- */
-static struct interval *isolate(struct memory *memory, const struct page_change *change)
+struct interval *pins_isolate(struct memory *memory, uintptr_t start, uintptr_t end)
 {
 	struct pin_table *table = memory->pins;
 	struct interval *chain;
 
 	for (uint64_t awaited = 0;;) {
-		chain = interval_collect(&table->tree, change->start, change->end);
+		chain = interval_collect(&table->tree, start, end);
 		if (make_indirect(table, chain) <= awaited)
 			break;
 		awaited = table->serial;
@@ -64,8 +63,16 @@ static struct interval *isolate(struct memory *memory, const struct page_change 
 		pin_table_lock(table);
 	}
 	runs_for_each(run, chain)
-		run_confine(table, run, change->start, change->end);
-	return interval_collect(&table->tree, change->start, change->end);
+		run_confine(table, run, start, end);
+	return interval_collect(&table->tree, start, end);
+}
+
+void pins_rejoin(struct pin_table *table, uintptr_t start, uintptr_t end)
+{
+	struct interval *chain = interval_collect(&table->tree, start, end);
+
+	runs_for_each(run, chain)
+		run_merge(table, run, end);
 }
 
 static void note_cause(struct page_run *run, const struct page_change *change)
@@ -149,7 +156,7 @@ static bool keep(struct page_change *change, uintptr_t start, uintptr_t end)
 	                                                                change->aside_by);
 }
 
-static long reserve(struct memory *memory, uintptr_t size)
+long pins_reserve_aside(struct memory *memory, uintptr_t size)
 {
 	struct pin_table *table = memory->pins;
 
@@ -166,7 +173,7 @@ static void set_aside(struct memory *memory, struct page_change *change, struct 
 
 	runs_for_each(run, chain)
 		change->end = MAX(change->end, run->pages.end);
-	const long room = reserve(memory, change->end - change->start);
+	const long room = pins_reserve_aside(memory, change->end - change->start);
 	bool kept = room >= 0;
 
 	change->aside_by = (uintptr_t)room - change->start;
@@ -223,8 +230,16 @@ void pins_begin_change(struct memory *memory, struct page_change *change)
 {
 	if (!pin_table_lock(memory->pins))
 		return;
-	struct interval *chain = isolate(memory, change);
+	const bool is_harmless =
+		change->fate == PAGES_ADVISED &&
+		!page_file_overlaps(&memory->pins->file,
+	                            (struct page_range){ change->start, change->end });
+	struct interval *chain =
+		is_harmless ? NULL : pins_isolate(memory, change->start, change->end);
 
+	pages_before_change(memory, change);
+	change->begun = true;
+	memory->pins->changes_under_way++;
 	change->serial = chain ? ++memory->pins->serial : 0;
 	if (!sets_aside(change)) {
 		runs_for_each(run, chain) {
@@ -242,6 +257,8 @@ static uintptr_t follow(struct pin_table *table, const struct page_change *chang
 {
 	const uintptr_t by =
 		change->fate == PAGES_MOVED && happened ? change->target - change->start : 0;
+	/* Each thread has its own rights to a key, and any thread may move the bytes. */
+	const int protection = change->keyed ? PROT_NONE : change->protection;
 	struct interval *chain = interval_collect(&table->changing, change->start, change->end);
 
 	runs_for_each(run, chain) {
@@ -252,11 +269,9 @@ static uintptr_t follow(struct pin_table *table, const struct page_change *chang
 			note_cause(run, change);
 		run_relocate(table, run, by);
 		/* An mprotect that fails may have changed some of the pages. */
-		if (change->fate == PAGES_PROTECTED &&
-		    (happened || denies(change->protection, run->pin))) {
-			run->protected = denies(change->protection, run->pin);
-			run->protection =
-				happened ? (uint8_t)change->protection : PROTECTION_UNKNOWN;
+		if (change->fate == PAGES_PROTECTED && (happened || denies(protection, run->pin))) {
+			run->protected = denies(protection, run->pin);
+			run->protection = happened ? (uint8_t)protection : PROTECTION_UNKNOWN;
 		}
 	}
 	return by;
@@ -265,18 +280,19 @@ static uintptr_t follow(struct pin_table *table, const struct page_change *chang
 void pins_end_change(struct memory *memory, const struct page_change *change, bool happened)
 {
 	struct pin_table *table = memory->pins;
-	uintptr_t by = 0;
 
-	if (!change->serial || (sets_aside(change) && happened) || !pin_table_lock(table))
+	if (!change->begun || !pin_table_lock(table))
 		return;
-	if (sets_aside(change))
-		put_back(table, change);
-	else
-		by = follow(table, change, happened);
-	struct interval *chain =
-		interval_collect(&table->tree, change->start + by, change->end + by);
+	table->changes_under_way--;
+	if (happened)
+		pages_after_change(memory, change);
+	if (change->serial && !sets_aside(change)) {
+		const uintptr_t by = follow(table, change, happened);
 
-	runs_for_each(run, chain)
-		run_merge(table, run, change->end + by);
+		pins_rejoin(table, change->start + by, change->end + by);
+	} else if (change->serial && !happened) {
+		put_back(table, change);
+		pins_rejoin(table, change->start, change->end);
+	}
 	pin_table_unlock(table);
 }

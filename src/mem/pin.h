@@ -16,17 +16,21 @@ enum page_fate {
 	PAGES_DESTROYED, /* in every mapping of them, so only a copy can be kept */
 	PAGES_MOVED,
 	PAGES_PROTECTED,
+	PAGES_ADVISED, /* their mapping gets a flag */
 };
 
 struct page_change {
 	enum page_fate fate;
 	uintptr_t start, end; /* whole pages */
 	int protection;       /* for PAGES_PROTECTED */
+	bool keyed;           /* likewise: they get a protection key */
+	int advice;           /* for PAGES_ADVISED */
 	uintptr_t target;     /* for PAGES_MOVED: where `start` went, by the time of the end */
 	const char *cause;    /* for the journal; a constant */
 	const struct call_stack *stack; /* for a watcher; may be NULL */
 
 	/* Zero to begin with. */
+	bool begun;
 	uint64_t serial;
 	uintptr_t aside_by;     /* what is added to an address to find its page set aside */
 	uintptr_t remapped_end; /* pages from here on were copied, and are still in place */

@@ -2,7 +2,6 @@
 
 #include "base/sys.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 /* Runs are split while an allocator's lock is held, so they cannot come from malloc. */
@@ -13,20 +12,26 @@ struct run_slab {
 
 struct pin_table *pin_table_open(void)
 {
-	struct pin_table *table = calloc(1, sizeof(*table));
+	/* Not in the heap, parts of which a forked child lacks until it has read this. */
+	struct pin_table *table = sys_map_pages(0, sizeof(*table));
 
-	if (table)
+	if (table) {
 		list_init(&table->spare_runs);
+		page_file_init(&table->file);
+	}
 	return table;
 }
 
 void pin_table_close(struct pin_table *table)
 {
-	for (struct run_slab *slab = table ? table->slabs : NULL, *next; slab; slab = next) {
+	if (!table)
+		return;
+	for (struct run_slab *slab = table->slabs, *next; slab; slab = next) {
 		next = slab->next;
 		sys(munmap, slab, sizeof(*slab));
 	}
-	free(table);
+	page_file_close(&table->file);
+	sys(munmap, table, sizeof(*table));
 }
 
 bool pin_table_lock(struct pin_table *table)
@@ -202,6 +207,14 @@ static void absorb(struct pin_table *table, struct page_run *run, struct page_ru
 	run->pin->last_used = run;
 }
 
+bool pins_are_in_place(const struct pin *pin)
+{
+	const struct page_run *run = container_of(pin->runs.next, struct page_run, link);
+
+	return pin->runs.next == pin->runs.previous && is_ordinary(run) && !run->protected &&
+	       run->pages.start == run->registered_at;
+}
+
 void run_merge(struct pin_table *table, struct page_run *run, uintptr_t end)
 {
 	const struct list *all = &run->pin->runs;
@@ -212,8 +225,7 @@ void run_merge(struct pin_table *table, struct page_run *run, uintptr_t end)
 		absorb(table, run, previous);
 	if (run->link.next != all && run->pages.end >= end && continues(run, next))
 		absorb(table, run, next);
-	if (all->next == all->previous && is_ordinary(run) && !run->protected &&
-	    run->pages.start == run->registered_at)
+	if (pins_are_in_place(run->pin))
 		run->pin->region->access &= ~(uint32_t)REGION_INDIRECT;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/interval_tree.h"
+#include "mem/page_file.h"
 #include "mem/pin.h"
 #include "mem/region.h"
 
@@ -41,6 +42,8 @@ struct pin_table {
 	struct pin_watcher *watcher;
 	uint64_t serial;
 	uint64_t aside_used;
+	uint32_t changes_under_way;
+	struct page_file file;
 	struct list spare_runs;
 	struct run_slab *slabs;
 };
@@ -82,6 +85,20 @@ void run_lose(struct pin_table *table, struct page_run *run);
 void run_merge(struct pin_table *table, struct page_run *run, uintptr_t end);
 /* Unmaps those pages of the range that no run has. */
 void pin_table_unmap_unused(const struct pin_table *table, uintptr_t start, uintptr_t end);
+
+/* Whether the region's pages are where they were registered, and as they were. */
+bool pins_are_in_place(const struct pin *pin);
+
+/* pin.c */
+/*
+ * The runs in the range, cut to it, once nobody is reaching them by address. Call it under the
+ * lock, which it lets go of to wait, since an access to an indirect region needs that too.
+ */
+struct interval *pins_isolate(struct memory *memory, uintptr_t start, uintptr_t end);
+/* Undoes that, for runs that are otherwise as before. */
+void pins_rejoin(struct pin_table *table, uintptr_t start, uintptr_t end);
+/* Room far from the program's mappings. Returns as sys does. */
+long pins_reserve_aside(struct memory *memory, uintptr_t size);
 
 /* pin_access.c */
 /* Copies from or to our own memory, whatever its protection, if the kernel lets us. */

@@ -16,6 +16,8 @@ enum {
 	REGION_REMOTE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
 	/* In `access`: its pages are not all to be had at their addresses (pin.h). */
 	REGION_INDIRECT = 1 << 30,
+	/* Likewise: they are all in its owner's page file (mappable.h). */
+	REGION_MAPPABLE = 1 << 19,
 	/* The most that one access to such a region moves: a packet, with a datagram's GRH. */
 	INDIRECT_MAX = MTU_MAX + GRH_SIZE,
 };

@@ -2,6 +2,7 @@
 
 #include "mem/grace.h"
 #include "mem/guarded_copy.h"
+#include "mem/mappable.h"
 #include "mem/peer_mapping.h"
 
 #include <stdlib.h>
@@ -11,13 +12,23 @@ enum {
 	VIEWS = 256,
 	/* Looking costs as much as about this many cross-memory calls. */
 	USES_BEFORE_LOOKING = 100,
+	/*
+	 * Roughly, in nanoseconds: what a mapping would save, and what it costs to make a region
+	 * mappable and private again. We ask once the first has added up to the second.
+	 */
+	SAVED_BY_USE = 1000,
+	BYTES_TO_SAVE_ONE = 16,
+	COST_OF_SWITCH = 1000000,
+	COST_OF_BYTE = 1,
 };
 
 #define SWEEP_PAUSE SEC
 
 struct view {
 	_Atomic uint64_t region; /* its handle, then its key and revision; zero if none */
-	_Atomic uint32_t uses;
+	_Atomic uint32_t uses, requests;
+	_Atomic uint64_t unsaved; /* since the last request */
+	_Atomic bool of_page_file, tried_page_file;
 	uint8_t *_Atomic start;
 	struct iovec mapping;
 };
@@ -69,15 +80,21 @@ static void sweep(struct timer *timer)
 }
 
 static COLD void look(struct views *views, struct view *view, const struct region_record *region,
-                      int32_t pid)
+                      const struct process_record *owner, bool of_page_file)
 {
 	const struct iovec range = { (void *)(uintptr_t)region->address, region->length };
 
 	pthread_mutex_lock(&views->lock);
 	if (view->region == identity_of(region) && !view->start) {
-		uint8_t *start = peer_mapping_share(
-			pid, &range, region->access & IBV_ACCESS_LOCAL_WRITE, &view->mapping);
+		uint8_t *start =
+			of_page_file ? peer_mapping_share_pages(owner->pid, owner->page_file,
+		                                                owner->page_file_inode, &range,
+		                                                &view->mapping)
+				     : peer_mapping_share(owner->pid, &range,
+		                                          region->access & IBV_ACCESS_LOCAL_WRITE,
+		                                          &view->mapping);
 
+		view->of_page_file = of_page_file;
 		/* If it was deregistered meanwhile, we may have mapped something else. */
 		if (start && view->region != identity_of(region))
 			munmap(view->mapping.iov_base, view->mapping.iov_len);
@@ -95,26 +112,56 @@ static void take_slot(struct views *views, struct view *view, uint64_t identity)
 		return;
 	if (!view->start) {
 		view->region = identity;
-		view->uses = 0;
+		view->uses = view->requests = 0;
+		view->unsaved = 0;
+		view->tried_page_file = false;
 	}
 	pthread_mutex_unlock(&views->lock);
 }
 
-uint8_t *view_of(struct views *views, const struct region_record *region, int32_t pid)
+/* Each request takes twice the use of the one before, for a region that cannot stay mappable. */
+static void count_use(struct views *views, struct view *view, const struct region_record *region,
+                      const struct process_record *owner, uint32_t length)
+{
+	const uint64_t cost = (COST_OF_SWITCH + region->length * COST_OF_BYTE)
+	                      << MIN(view->requests, 16U);
+
+	if (!owner->offers_mapping || region->length > MAPPABLE_MAX ||
+	    atomic_fetch_add(&view->unsaved, SAVED_BY_USE + length / BYTES_TO_SAVE_ONE) < cost)
+		return;
+	view->unsaved = 0;
+	view->requests++;
+	process_post(
+		views->memory->process, record_handle(&owner->record),
+		&(struct message){ MESSAGE_MAKE_MAPPABLE, region->key, (const uint8_t *)"", 0 });
+}
+
+uint8_t *view_of(struct views *views, const struct region_record *region,
+                 const struct process_record *owner, uint32_t length)
 {
 	struct view *view = &views->slots[handle_index(record_handle(&region->record)) % VIEWS];
 	const uint64_t identity = identity_of(region);
+	const uint32_t access = region->access;
 	uint8_t *start = view->start;
 
 	if (view->region != identity) {
 		take_slot(views, view, identity);
 		return NULL;
 	}
+	if (start && (access & REGION_MAPPABLE || !view->of_page_file))
+		return start;
 	/* Without the guarded copy, a stopped sender could write after deregistration. */
-	if (view->uses <= USES_BEFORE_LOOKING && view->uses++ == USES_BEFORE_LOOKING &&
-	    guarded_copy_works() && !(region->access & IBV_ACCESS_ON_DEMAND))
-		look(views, view, region, pid);
-	return start;
+	if (!guarded_copy_works() || access & IBV_ACCESS_ON_DEMAND)
+		return NULL;
+	if (access & REGION_MAPPABLE) {
+		if (!view->tried_page_file && !atomic_exchange(&view->tried_page_file, true))
+			look(views, view, region, owner, true);
+	} else if (view->uses <= USES_BEFORE_LOOKING && view->uses++ == USES_BEFORE_LOOKING) {
+		look(views, view, region, owner, false);
+	} else {
+		count_use(views, view, region, owner, length);
+	}
+	return NULL;
 }
 
 struct views *views_open(struct memory *memory)

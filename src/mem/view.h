@@ -1,7 +1,7 @@
 /*
  * Our own mappings of peers' regions. Where a region lies in a shared mapping of a file that we can
- * open, memcpy replaces a system call. Only regions in frequent use are looked into, so that
- * registration pays nothing.
+ * open, or its owner makes it mappable (mem/mappable.h), memcpy replaces a system call. Only
+ * regions in frequent use are looked into, so that registration pays nothing.
  */
 #pragma once
 
@@ -10,5 +10,9 @@
 struct views *views_open(struct memory *memory);
 void views_close(struct views *views);
 
-/* Where the region starts for us, or NULL. Call during a critical section; it lasts as long. */
-uint8_t *view_of(struct views *views, const struct region_record *region, int32_t pid);
+/*
+ * Where the region starts for us, or NULL, for an access of `length` bytes. Call during a critical
+ * section; it lasts as long.
+ */
+uint8_t *view_of(struct views *views, const struct region_record *region,
+                 const struct process_record *owner, uint32_t length);

@@ -1,6 +1,7 @@
 /* Protection domains and memory regions. */
 #include "base/memcheck.h"
 #include "base/ptracer.h"
+#include "mem/mappable.h"
 #include "mem/pin_table.h"
 #include "subnet/settings.h"
 #include "transport/explain.h"
@@ -299,6 +300,7 @@ int region_reregister(struct region *region, const struct region_change *change)
 		region->pd->users++;
 	}
 	publish(region, &span, pages);
+	mappable_release(&hca->memory);
 	return 0;
 }
 
@@ -312,6 +314,7 @@ int region_deregister(struct region *region)
 		observe(hca, region_closes, hca, region->shared);
 		withdraw(region);
 		pin_detach(&hca->memory, &region->pin);
+		mappable_release(&hca->memory);
 		if (needs_ptracer(hca, &region->span))
 			ptracer_disallow();
 		hca_release(hca, POOL_REGION, &region->shared->record);

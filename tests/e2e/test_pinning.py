@@ -105,7 +105,7 @@ class Pinning(FabricTest):
                 pairs = zip(memory.read(end - start), Path(libc).read_bytes()[offset:])
             changed |= {offset + i for i, (now, was) in enumerate(pairs) if now != was}
         listing = self.fabric.execute("objdump", "-d", "--no-show-raw-insn", libc, timeout=90)
-        names = "munmap|mmap|mmap64|mremap|madvise|mprotect|brk|sbrk"
+        names = "munmap|mmap|mmap64|mremap|madvise|mprotect|brk|sbrk|Fork"
         branch = rf"^ *(\w+):\t(?:call|jmp) +\w+ <_*(?:{names})@@[\w.]+>"
         sites = [int(address, 16) for address in re.findall(branch, listing.stdout, re.M)]
         targets = [set(range(site + 1, site + 5)) for site in sites]

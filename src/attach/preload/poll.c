@@ -5,6 +5,7 @@
 #include "attach/sockets/epoll.h"
 #include "attach/sockets/stream.h"
 #include "base/sys.h"
+#include "base/syscall_resume.h"
 
 #include <string.h>
 #include <sys/time.h>
@@ -312,16 +313,26 @@ static struct thread_record *begin_epoll(int fd, nsec_t deadline)
 	return deadline ? polled_begin_epoll(fd, deadline == NEVER ? 0 : SOURCE_TIMEOUT) : NULL;
 }
 
+static int real_epoll_pwait(int fd, struct epoll_event *events, int room, int timeout,
+                            const sigset_t *mask, nsec_t deadline)
+{
+	epoll_wait_deadline = deadline;
+	const int result = real()->epoll_pwait(fd, events, room, timeout, mask);
+
+	epoll_wait_deadline = 0;
+	return result;
+}
+
 EXPORT int epoll_pwait(int fd, struct epoll_event *events, int room, int timeout,
                        const sigset_t *mask)
 {
 	const nsec_t deadline = deadline_in(timeout);
 
-	return (int)OURS_OR_REAL(
-		await_ours(fd, events, room, deadline, mask),
-		after_real(WHILE_POLLED(begin_epoll(fd, deadline),
-	                                real()->epoll_pwait(fd, events, room, timeout, mask)),
-	                   fd, events, room, deadline, mask));
+	return (int)OURS_OR_REAL(await_ours(fd, events, room, deadline, mask),
+	                         after_real(WHILE_POLLED(begin_epoll(fd, deadline),
+	                                                 real_epoll_pwait(fd, events, room, timeout,
+	                                                                  mask, deadline)),
+	                                    fd, events, room, deadline, mask));
 }
 
 EXPORT int epoll_wait(int fd, struct epoll_event *events, int room, int timeout)

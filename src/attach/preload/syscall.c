@@ -3,6 +3,7 @@
  * their libc functions. A socket that is used through here is relayed, and left to the kernel.
  */
 #include "attach/pinning.h"
+#include "attach/preload/forks.h"
 #include "attach/real.h"
 #include "attach/sockets/stream.h"
 #include "base/sys.h"
@@ -25,11 +26,6 @@ static void relay_polled(const struct pollfd *fds, long count)
 static void prepare(long number, const long words[6])
 {
 	switch (number) {
-#ifdef SYS_fork
-	case SYS_fork:
-#endif
-	case SYS_clone:
-	case SYS_clone3:
 	case SYS_unshare:
 	case SYS_setns:
 		streams_relay_all();
@@ -134,6 +130,17 @@ EXPORT __attribute__((no_sanitize("address"))) long syscall(long number, ...)
 		               connect(fd, (struct sockaddr *)at1, (socklen_t)int2));
 	case SYS_listen:
 		return BY_LIBC(file_is_ours(fd), listen(fd, int1));
+#ifdef SYS_fork
+	case SYS_fork:
+#endif
+	case SYS_clone:
+	case SYS_clone3:
+		streams_relay_all();
+		return forks_syscall(number, words);
+	case SYS_process_vm_readv:
+		return process_vm_readv(fd, at1, words[2], at3, words[4], words[5]);
+	case SYS_process_vm_writev:
+		return process_vm_writev(fd, at1, words[2], at3, words[4], words[5]);
 	case SYS_prctl:
 		return BY_LIBC(true, prctl(fd, words[1], words[2], words[3], words[4]));
 	case SYS_execve:

@@ -1,0 +1,180 @@
+#include "mem/mappable.h"
+
+#include "base/signals.h"
+#include "mem/guarded_copy.h"
+#include "mem/page_switch.h"
+#include "subnet/environment.h"
+
+#include <string.h>
+
+#define RETRY_FIRST (10 * MSEC)
+#define RETRY_LAST (3600 * SEC)
+
+static struct page_range pages_of(const struct region_record *region)
+{
+	const uintptr_t page = (uintptr_t)getpagesize();
+
+	return (struct page_range){ region->address & -page,
+		                    align_up(region->address + region->length, page) };
+}
+
+/* NULL unless it is ours, and its pages are where it was registered. */
+static struct region_record *find_direct(const struct memory *memory, uint32_t key)
+{
+	struct region_record *region = region_at_key(memory->fabric, key);
+
+	return region && key && region->key == key &&
+	                       record_owner(&region->record) == memory->process->handle &&
+	                       region->pin && !(region->access & REGION_INDIRECT)
+	               ? region
+	               : NULL;
+}
+
+/* Flags the regions in the range that lie wholly in the file. */
+static void announce(struct memory *memory, struct page_range range)
+{
+	struct pin_table *table = memory->pins;
+	struct interval *chain = interval_collect(&table->tree, range.start, range.end);
+
+	memory->process->shared->page_file = table->file.fd;
+	memory->process->shared->page_file_inode = table->file.inode;
+	runs_for_each(run, chain) {
+		struct region_record *region = run->pin->region;
+
+		if (!(region->access & REGION_INDIRECT) &&
+		    page_file_covers(&table->file, pages_of(region)))
+			region->access |= REGION_MAPPABLE;
+	}
+}
+
+static void make_mappable(struct memory *memory, const struct region_record *region, uint32_t key)
+{
+	const struct page_range range = pages_of(region);
+
+	if (!page_file_covers(&memory->pins->file, range)) {
+		pins_isolate(memory, range.start, range.end);
+		/* That lets go of the lock to wait. */
+		if (region->key == key && region->pin && pins_are_in_place(region->pin))
+			pages_make_mappable(memory, range);
+		pins_rejoin(memory->pins, range.start, range.end);
+	}
+	announce(memory, range);
+}
+
+/* A peer asks again later, so a request that comes too soon after a failure is dropped. */
+static void serve_request(struct message_handler *handler, const struct message *message)
+{
+	struct memory *memory = container_of(handler, struct memory, mappable.requests);
+	struct mappable *state = &memory->mappable;
+	const nsec_t start = clock_now();
+
+	if (start < state->next_try || !pin_table_lock(memory->pins))
+		return;
+	const struct region_record *region = find_direct(memory, message->argument);
+
+	if (region && !(region->access & REGION_MAPPABLE)) {
+		make_mappable(memory, region, message->argument);
+		state->failures = region->access & REGION_MAPPABLE ? 0 : state->failures + 1;
+		if (state->failures)
+			state->next_try =
+				start + ((clock_now() - start) << MIN(state->failures, 16U));
+	}
+	pin_table_unlock(memory->pins);
+}
+
+void mappable_release(struct memory *memory)
+{
+	struct mappable *state = &memory->mappable;
+
+	if (likely(!memory->pins->file.span_count) || !pin_table_lock(memory->pins))
+		return;
+	const nsec_t pause = pages_make_private(memory, ALL_PAGES, true)
+	                             ? 0
+	                             : MIN(MAX(2 * state->retry_pause, RETRY_FIRST), RETRY_LAST);
+
+	state->retry_pause = pause;
+	pin_table_unlock(memory->pins);
+	if (pause)
+		process_set_timer_in(memory->process, &state->retry, pause);
+}
+
+static void retry_release(struct timer *timer)
+{
+	mappable_release(container_of(timer, struct memory, mappable.retry));
+}
+
+void mappable_enable(struct memory *memory)
+{
+	struct process *process = memory->process;
+
+	/* A seccomp filter that kills for cross-memory calls would kill for ptrace too. */
+	if (process->shared->offers_mapping || !memory->cross_memory || !guarded_copy_works() ||
+	    strcmp(environment_get("SOFTBAND_MAPPED_REGIONS") ?: "", "off") == 0)
+		return;
+	process_lock(process);
+	memory->mappable.requests.receive = serve_request;
+	memory->mappable.retry.expired = retry_release;
+	process_set_handler(process, MESSAGE_MAKE_MAPPABLE, &memory->mappable.requests);
+	process->shared->offers_mapping = true;
+	process_unlock(process);
+}
+
+/* With the pages private again, the kernel's own fork is exact. */
+static void make_all_private(struct memory *memory)
+{
+	struct page_file *file = &memory->pins->file;
+	const struct page_range range = page_file_extent(file);
+
+	pins_isolate(memory, range.start, range.end);
+	pages_make_private(memory, range, false);
+	pins_rejoin(memory->pins, range.start, range.end);
+}
+
+bool mappable_before_fork(struct memory *memory, struct mappable_fork *fork)
+{
+	struct page_file *file = &memory->pins->file;
+	const uintptr_t page = (uintptr_t)getpagesize(), stack = (uintptr_t)fork & -page;
+
+	signals_block_all(&fork->mask);
+	fork->table = memory->pins;
+	fork->locked = pin_table_lock(memory->pins);
+	if (file->span_count && fork->locked)
+		make_all_private(memory);
+	/* A coroutine's stack may have come to share a page with a region. */
+	if (!page_file_overlaps(file, (struct page_range){ stack - page, stack + 2 * page }) &&
+	    page_file_before_fork(file))
+		return true;
+	mappable_after_fork(fork, false);
+	return false;
+}
+
+void mappable_after_fork(const struct mappable_fork *fork, bool in_child)
+{
+	page_file_after_fork(&fork->table->file, in_child);
+	if (fork->locked)
+		pin_table_unlock(fork->table);
+	signals_restore(&fork->mask);
+}
+
+struct process_record *mappable_begin_visit(const struct memory *memory, int32_t pid)
+{
+	const struct process_record *self = memory->process->shared;
+
+	pool_for_each(struct process_record, other, &memory->fabric->segment, POOL_PROCESS) {
+		if (other->pid != pid || other == self ||
+		    other->pid_namespace != self->pid_namespace || !process_record_alive(other))
+			continue;
+		other->visitors++;
+		for (struct backoff wait = BACKOFF_FOR_LOCK;
+		     other->switcher && process_record_alive(other);)
+			backoff_pause(&wait);
+		return other;
+	}
+	return NULL;
+}
+
+void mappable_end_visit(struct process_record *visited)
+{
+	if (visited)
+		visited->visitors--;
+}

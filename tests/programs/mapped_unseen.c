@@ -1,0 +1,306 @@
+/* What a program must not notice of its regions' being mapped, but for its bytes. */
+#include "mapped.h"
+
+#include <liburing.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/random.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+
+enum {
+	SIZE = 64 << 10,
+	STREAMED = 1 << 20,
+	/* More than makes any other region mappable. */
+	MANY_ORDERS = 20,
+};
+
+static _Atomic bool running = true;
+
+static struct order order_for(const struct ibv_mr *mr, uint32_t length)
+{
+	return (struct order){ 0, (uintptr_t)mr->addr, mr->rkey, length, mr->rkey };
+}
+
+static struct ibv_mr *lend(const struct end *end, void *memory)
+{
+	struct ibv_mr *mr = ibv_reg_mr(end->pd, memory, SIZE, ACCESS_LENT);
+
+	CHECK(mr);
+	return mr;
+}
+
+static void cycle(const struct end *end, uint8_t *memory, uint32_t length)
+{
+	struct ibv_mr *mr = lend(end, memory);
+	const struct order order = order_for(mr, length);
+
+	order_until_mapped(&order);
+	pattern_check(memory, length, order.seed);
+	CHECK_EQ(ibv_dereg_mr(mr), 0);
+	await_private();
+}
+
+static void expect_never_mapped(const struct ibv_mr *mr)
+{
+	const struct order order = order_for(mr, SIZE);
+
+	for (int i = 0; i < MANY_ORDERS; i++) {
+		peer_send(&order, sizeof(order));
+		await_order();
+		CHECK(!is_mapped(NULL));
+	}
+}
+
+/* A wait that began anew at each stop would never end. */
+static void *wait_in_epoll(void *unused)
+{
+	const double start = seconds_now();
+
+	CHECK_EQ(epoll_wait(epoll_create1(0), &(struct epoll_event){ 0 }, 1, 1000), 0);
+	CHECK(seconds_now() - start >= 1);
+	running = false;
+	return unused;
+}
+
+static void *sleep_often(void *unused)
+{
+	while (running)
+		CHECK_EQ(usleep(3000), 0);
+	return unused;
+}
+
+static void *read_endless_files(void *unused)
+{
+	static uint8_t bytes[STREAMED];
+	const int zero = open("/dev/zero", O_RDONLY);
+	const struct iovec halves[] = { { bytes, STREAMED / 2 },
+		                        { bytes + STREAMED / 2, STREAMED / 2 } };
+
+	while (running) {
+		CHECK_EQ(getrandom(bytes, STREAMED / 8, 0), STREAMED / 8);
+		CHECK_EQ(read(zero, bytes, STREAMED), STREAMED);
+		bytes[STREAMED - 1] = 1;
+		CHECK_EQ(readv(zero, halves, 2), STREAMED);
+		CHECK_EQ(bytes[STREAMED - 1], 0);
+	}
+	return unused;
+}
+
+static void *stream_out(void *socket)
+{
+	static uint8_t bytes[STREAMED];
+	struct iovec parts[] = { { bytes, 1000 }, { bytes + 1000, STREAMED - 1000 } };
+	const int fd = *(const int *)socket;
+
+	pattern_fill(bytes, STREAMED, 1);
+	while (running) {
+		CHECK_EQ(write(fd, bytes, STREAMED), STREAMED);
+		CHECK_EQ(writev(fd, parts, 2), STREAMED);
+		CHECK_EQ(send(fd, bytes, STREAMED, 0), STREAMED);
+		CHECK_EQ(sendmsg(fd, &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0),
+		         STREAMED);
+		usleep(500);
+	}
+	close(fd);
+	return NULL;
+}
+
+static void check_stream(int fd)
+{
+	static uint8_t bytes[STREAMED], expected[STREAMED];
+
+	pattern_fill(expected, STREAMED, 1);
+	while (recv(fd, bytes, STREAMED, MSG_WAITALL) > 0)
+		CHECK(memcmp(bytes, expected, STREAMED) == 0);
+}
+
+static void calls(struct end *end)
+{
+	void *(*const runs[])(void *) = { sleep_often, read_endless_files, stream_out,
+		                          wait_in_epoll };
+	pthread_t threads[4];
+	sigset_t signals;
+	int ends[2], status;
+
+	if (!lend_or_obey(end))
+		return;
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	const pid_t reader = fork();
+
+	close(ends[!reader]);
+	if (reader == 0) {
+		check_stream(ends[0]);
+		_exit(0);
+	}
+	sigfillset(&signals);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	for (size_t i = 0; i < 4; i++)
+		CHECK(pthread_create(&threads[i], NULL, runs[i], &ends[1]) == 0);
+	for (uint8_t *memory = malloc(SIZE); running;) {
+		sigpending(&signals);
+		CHECK(sigisemptyset(&signals) || !running);
+		cycle(end, memory, SIZE);
+	}
+	for (size_t i = 0; i < 4; i++)
+		pthread_join(threads[i], NULL);
+	CHECK(wait(&status) == reader && status == 0);
+	CHECK(waitpid(-1, NULL, WNOHANG | __WALL) < 0);
+}
+
+static void open_ring(struct io_uring *ring, void *memory)
+{
+	CHECK_EQ(io_uring_queue_init(4, ring, 0), 0);
+	CHECK_EQ(io_uring_register_buffers(ring, &(struct iovec){ memory, SIZE }, 1), 0);
+}
+
+/* The kernel stores to the pages that it pinned, whatever is at their address by now. */
+static void read_by_ring(struct io_uring *ring, uint8_t *memory, unsigned seed)
+{
+	uint8_t bytes[4096];
+	struct io_uring_cqe *done;
+	int ends[2];
+
+	pattern_fill(bytes, sizeof(bytes), seed);
+	CHECK(pipe(ends) == 0 && write(ends[1], bytes, sizeof(bytes)) == sizeof(bytes));
+	io_uring_prep_read_fixed(io_uring_get_sqe(ring), ends[0], memory, sizeof(bytes), 0, 0);
+	CHECK(io_uring_submit(ring) == 1 && io_uring_wait_cqe(ring, &done) == 0);
+	CHECK_EQ(done->res, sizeof(bytes));
+	io_uring_cqe_seen(ring, done);
+	pattern_check(memory, sizeof(bytes), seed);
+}
+
+static void ring_first(struct end *end)
+{
+	static uint8_t *memory;
+	struct io_uring ring;
+
+	if (!lend_or_obey(end))
+		return;
+	open_ring(&ring, memory = malloc(SIZE));
+	expect_never_mapped(lend(end, memory));
+	read_by_ring(&ring, memory, 1);
+}
+
+static void ring_later(struct end *end)
+{
+	static uint8_t *memory;
+	struct io_uring ring;
+
+	if (!lend_or_obey(end))
+		return;
+	struct ibv_mr *mr = lend(end, memory = malloc(SIZE));
+	const struct order order = order_for(mr, SIZE);
+
+	order_until_mapped(&order);
+	open_ring(&ring, memory);
+	if (fork() == 0)
+		_exit(0);
+	read_by_ring(&ring, memory, 1);
+	CHECK_EQ(ibv_dereg_mr(mr), 0);
+	read_by_ring(&ring, memory, 2);
+	io_uring_queue_exit(&ring);
+	await_private();
+	pattern_check(memory, 4096, 2);
+}
+
+static void *lend_stack(void *end)
+{
+	uint8_t memory[SIZE];
+
+	expect_never_mapped(lend(end, memory));
+	return NULL;
+}
+
+static void stacks(struct end *end)
+{
+	pthread_t thread;
+
+	if (!lend_or_obey(end))
+		return;
+	lend_stack(end);
+	CHECK(pthread_create(&thread, NULL, lend_stack, end) == 0);
+	pthread_join(thread, NULL);
+}
+
+/* As MPI's ranks on one host do. */
+static void *visit(void *end)
+{
+	const struct end_address *peer = &((const struct end *)end)->peer;
+	uint64_t word = 0;
+	const struct iovec here = { &word, sizeof(word) };
+	const struct iovec there = { (void *)(peer->buffer + SIZE - sizeof(word)), sizeof(word) };
+
+	for (uint64_t count = 0; running; word = ++count) {
+		CHECK_EQ(process_vm_writev((pid_t)peer->pid, &here, 1, &there, 1, 0), sizeof(word));
+		sched_yield();
+		CHECK_EQ(process_vm_readv((pid_t)peer->pid, &here, 1, &there, 1, 0), sizeof(word));
+		CHECK_EQ(word, count);
+	}
+	return NULL;
+}
+
+static void visited(struct end *end)
+{
+	pthread_t thread;
+
+	end->options.access = ACCESS_LENT;
+	end_connect(end);
+	for (int i = 0; i < 20 && end->is_server; i++) {
+		struct ibv_mr *mr = lend(end, end->buffer);
+		const struct order order = order_for(mr, SIZE / 2);
+
+		order_until_mapped(&order);
+		CHECK_EQ(ibv_dereg_mr(mr), 0);
+		if (fork() == 0)
+			_exit(0);
+	}
+	if (end->is_server)
+		return;
+	CHECK(pthread_create(&thread, NULL, visit, end) == 0);
+	obey_orders(end);
+	running = false;
+	pthread_join(thread, NULL);
+}
+
+/* The client maps the region too, and lets go of it afterwards. */
+static void shared_with_peer(struct end *end)
+{
+	if (!lend_or_obey(end))
+		return;
+	struct ibv_mr *mr = lend(end, malloc(SIZE));
+	const struct order order = order_for(mr, SIZE);
+
+	order_until_mapped(&order);
+	for (int i = 0; i < 2; i++) {
+		peer_send(&order, sizeof(order));
+		await_order();
+	}
+	CHECK_EQ(count_mapped((pid_t)end->peer.pid, NULL), 1);
+	CHECK_EQ(ibv_dereg_mr(mr), 0);
+	await_private();
+	for (const double deadline = seconds_now() + PATIENCE_SECONDS;
+	     count_mapped((pid_t)end->peer.pid, NULL); usleep(10000))
+		CHECK(seconds_now() < deadline);
+}
+
+static void for_ever(struct end *end)
+{
+	if (!lend_or_obey(end))
+		return;
+	for (uint8_t *memory = malloc(SIZE);; say("switched"))
+		cycle(end, memory, SIZE);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct scenario scenarios[] = {
+		{ "calls", calls },           { "ring-first", ring_first },
+		{ "ring-later", ring_later }, { "stacks", stacks },
+		{ "visited", visited },       { "peer", shared_with_peer },
+		{ "for-ever", for_ever },     { 0 }
+	};
+
+	return run_scenario(argc, argv, scenarios);
+}
