@@ -5,12 +5,12 @@
 #include "transport/cq/cq.h"
 #include "ulp/sdp/sdp.h"
 
+#include <rdma/rdma_cma.h>
+
 /* A poller leaves a mark now and then. It has given up once so many are overdue, and a second. */
 enum {
 	MARKS_OVERDUE = 4
 };
-
-#include <rdma/rdma_cma.h>
 
 static const char *const SOURCE_NAMES[] = {
 	"cq_event", "async_event", "cm_event", "mad", "sdp", "other_descriptor", "timeout",
