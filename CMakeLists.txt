@@ -175,8 +175,11 @@ set_target_properties(quick_clock extension PROPERTIES PREFIX "" LIBRARY_OUTPUT_
 
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_FOUND)
-  add_executable(mpi_check tests/mpi/mpi_check.c)
-  target_link_libraries(mpi_check MPI::MPI_C)
-  set_target_properties(mpi_check PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs
+  foreach(source tests/mpi/mpi_check.c bench/mpi/mpi_load.c)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} MPI::MPI_C)
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs
                                              INTERPROCEDURAL_OPTIMIZATION OFF)
+  endforeach()
 endif()
