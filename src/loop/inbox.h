@@ -19,6 +19,8 @@ static inline bool inbox_has_mail(const struct process *process)
 	return ring_has_unread(&process->fabric->segment, &process->shared->inbox);
 }
 
+/* Stops attending, and makes sure that nothing which came meanwhile is left lying. */
+void inbox_withdraw(struct process *process, _Atomic uint32_t *attendants);
 /* Hands a batch of messages to their handlers, under the lock. True if there were any. */
 bool inbox_drain(struct process *process);
 

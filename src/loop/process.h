@@ -112,6 +112,7 @@ struct spin_policy {
 	_Atomic uint32_t budget; /* nanoseconds */
 	_Atomic uint32_t paid;   /* how many spins have */
 	_Atomic bool shares_cpu;
+	_Atomic bool takes_turns; /* with a peer that runs on our CPU only while we sleep */
 	_Atomic nsec_t crowded_until; /* more busy threads than CPUs: sleep, do not yield */
 };
 
@@ -245,6 +246,8 @@ struct condition {
 int process_wait(struct process *process, struct condition *condition, nsec_t deadline);
 /* The spinning alone. True if the condition holds. */
 bool process_spin(struct process *process, struct condition *condition);
+/* For a program that polls in vain: lets a peer that shares its CPU run. */
+void process_give_way(struct process *process);
 /* Spins for threads that wait many at a time: it yields after each look, and serves no inbox. */
 bool process_linger(struct process *process, struct condition *condition, nsec_t duration);
 /*

@@ -18,6 +18,7 @@ enum {
 	LMC_MAX = 7,
 	NO_ROUTE = 0xff, /* in a forwarding table */
 	FABRIC_MODELS_MAX = 32,
+	FABRIC_CPUS_NOTED = 64,
 	ADDED_HOSTS_MAX = 1024,    /* while the fabric runs */
 	ADDED_ADAPTERS_MAX = 2048, /* of those hosts, each with one port */
 	KEY_CIPHER_ROUNDS = 4,
@@ -251,4 +252,7 @@ struct fabric_root {
 	uint16_t key_cipher[KEY_CIPHER_ROUNDS][KEY_CIPHER_HALF]; /* see subnet/key_cipher.h */
 	/* From a port to itself, which no port counts. */
 	CACHE_ALIGNED _Atomic uint64_t looped_packets;
+	struct {
+		CACHE_ALIGNED _Atomic uint64_t last_waiter; /* the CPU's number, then a process */
+	} cpus[FABRIC_CPUS_NOTED];
 };

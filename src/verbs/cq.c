@@ -9,7 +9,6 @@
 #include "transport/tracing.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -232,7 +231,7 @@ static int use_idle_poll(struct cq *cq, int room, struct ibv_wc *completions)
 	if (likely(polls % POLLS_BEFORE_YIELD))
 		return 0;
 	show_polling(cq, polls == POLLS_BEFORE_YIELD);
-	sched_yield();
+	process_give_way(process);
 	/* Told "empty" after so long, a program would see a disconnect before the last message. */
 	return cq_take(cq, room, completions);
 }

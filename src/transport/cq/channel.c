@@ -246,10 +246,14 @@ int channel_take(struct channel *channel, int fd, void (*taken)(struct event_sin
 			return -EIO;
 		if (unlikely(channel->hca->queued) && !has_token(&channel->has_token))
 			queued_before_sleep(channel->hca);
-		if (!has_token(&channel->has_token) && !(sys(fcntl, fd, F_GETFL) & O_NONBLOCK))
-			process_spin(process, &channel->has_token);
+		const bool sleeps = !has_token(&channel->has_token) &&
+		                    !(sys(fcntl, fd, F_GETFL) & O_NONBLOCK) &&
+		                    !process_spin(process, &channel->has_token);
+		const nsec_t start = sleeps ? clock_now() : 0;
 		const long size = sys_cancellable(read, fd, &token, sizeof(token));
 
+		if (sleeps)
+			process_note_sleep(process, start, 0);
 		if (size != sizeof(token))
 			return size < 0 ? (int)size : -EIO;
 		channel->tokens_read++;
