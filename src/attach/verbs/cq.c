@@ -91,10 +91,15 @@ static const struct file_ops channel_ops = {
 	.wait_source = SOURCE_CQ_EVENT,
 };
 
+/* The fabric's end is fatal too, but there the flushed completions' events come first. */
 static void end_with_device(struct event_sink *sink, enum ibv_event_type type, uint8_t port UNUSED)
 {
-	if (type == IBV_EVENT_DEVICE_FATAL)
-		channel_end(container_of(sink, struct user_channel, watch.sink)->channel);
+	const struct user_channel *channel = container_of(sink, struct user_channel, watch.sink);
+
+	if (type == IBV_EVENT_DEVICE_FATAL &&
+	    adapter_left_since(&channel->stack->fabric, channel->watch.node,
+	                       channel->watch.unplugs_before))
+		channel_end(channel->channel);
 }
 
 int verbs_open_channel(const struct context *context)
