@@ -111,10 +111,11 @@ static bool has_go_note(const uint8_t *notes, size_t size)
 	return false;
 }
 
-/* libc, the loader and sanitizers make such calls only for callers whom we see, or on own files. */
-static bool is_of_libc(const struct dl_phdr_info *object, const uint8_t *code, size_t size)
+/* We, libc, the loader and sanitizers call only for callers whom we see, or on own files. */
+static bool is_trusted(const struct dl_phdr_info *object, const uint8_t *code, size_t size)
 {
-	return (uintptr_t)gnu_get_libc_version - (uintptr_t)code < size ||
+	return (uintptr_t)bypass_note - (uintptr_t)code < size ||
+	       (uintptr_t)gnu_get_libc_version - (uintptr_t)code < size ||
 	       strstr(object->dlpi_name, "san.so") ||
 	       (object->dlpi_addr && object->dlpi_addr == getauxval(AT_BASE));
 }
@@ -130,7 +131,7 @@ static int search_object(struct dl_phdr_info *object, size_t size UNUSED, void *
 		if (part->p_type == PT_NOTE && has_go_note(start, part->p_filesz))
 			return 1;
 		if (part->p_type == PT_LOAD && (part->p_flags & (PF_X | PF_R)) == (PF_X | PF_R) &&
-		    !is_of_libc(object, start, part->p_filesz) &&
+		    !is_trusted(object, start, part->p_filesz) &&
 		    search_code(start, part->p_filesz))
 			return 1;
 	}
