@@ -24,7 +24,9 @@ class Delivery(FabricTest):
         self.check("flag-while-stopped")
 
     def test_a_request_whose_sender_is_stopped_at_its_end_lands_once(self) -> None:
-        self.check("once")
+        # A stop falls at the end of a cross-memory call, but anywhere in a mapped copy.
+        env = {"SOFTBAND_MAPPED_REGIONS": "off"}
+        self.fabric.run_pair("delivery", "once", timeout=90, env=env)
 
     def test_a_channel_keeps_any_number_of_events(self) -> None:
         self.check("many-events")
