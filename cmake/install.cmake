@@ -10,7 +10,7 @@ install(TARGETS softband DESTINATION bin)
 install(TARGETS softband-preload softband-seccomp softband-heap softband-negotiate
                 nbdkit-softband-srp-plugin DESTINATION ${private})
 install(FILES packaging/softband.bash DESTINATION share/bash-completion/completions RENAME softband)
-install(FILES README.md LICENSE DESTINATION share/doc/softband)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/softband)
 install(DIRECTORY docs DESTINATION share/doc/softband)
 
 configure_file(scripts/demo demo.sh COPYONLY)
@@ -18,7 +18,6 @@ configure_file(scripts/demo.awk demo.awk COPYONLY)
 install(PROGRAMS ${PROJECT_BINARY_DIR}/demo.sh DESTINATION ${private})
 install(FILES scripts/demo.awk DESTINATION ${private})
 
-# Programs that were linked before the library had a version load it by the link libsoftband-srp.so.
 install(TARGETS softband-srp DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(FILES src/libsrp/softband_srp.h DESTINATION include)
 

@@ -9,9 +9,10 @@ import shutil
 from pathlib import Path
 
 from harness import BUILD, ROOT, Fabric, FabricTest, Process, require
-from rig import SYSTEM_PATH, Word
+from rig import SYSTEM_PATH, Word, staged_build
 
 BUILD_SECONDS = 600
+FOUND_ERROR = 66
 README = (ROOT / "README.md").read_text()
 # The README's commands, and the packets that it promises.
 (NEGOTIATION,) = re.findall(r"^    softband up .*?^    softband down$", README, re.DOTALL | re.MULTILINE)
@@ -77,7 +78,7 @@ class Installed(FabricTest):
 
     @classmethod
     def setUpClass(cls) -> None:
-        require("git", "dh", "lowdown", "pkg-config", "rping", "tshark")
+        require("git", "dh", "lowdown", "pkg-config", "rping", "tshark", "busybox")
         cls.shop = Workshop()
         cls.addClassCleanup(cls.shop.rig.close)
         cls.shop.build()
@@ -103,6 +104,37 @@ class Installed(FabricTest):
 
     def test_the_main_job_from_the_package(self) -> None:
         self.check_the_main_job(self.usr)
+
+    def check_the_testing_tools(self, prefix: Path) -> None:
+        """`buffer_freed` needs the heap preload, and the static busybox the seccomp server."""
+        self.use(prefix)
+        self.assertNotEqual(self.fabric.execute("id", "-u").stdout, "0\n")
+        buggy = self.fabric.copy(staged_build() / "bug_cancelled_read")
+        careless = self.fabric.copy(staged_build() / "error_paths")
+        self.fabric.execute("chmod", "+x", buggy, careless)
+
+        check = self.fabric.softband("check", "--runs", 3, "--", buggy, "buggy", status=FOUND_ERROR)
+        self.assertRegex(check.stderr, r"(?s)error: buffer_freed.* look_up +cancelled_read.c:\d+")
+
+        job = f"""softband run --host n2 -- {careless} server unchecked &
+                  softband wait n2:7174 && {careless} client || kill $!; wait $!"""
+        words = ("explore", "--faults", "verb", "--", "sh", "-c", job)
+        explore = self.fabric.softband(*words, status=FOUND_ERROR, timeout=BUILD_SECONDS)
+        self.assertRegex(explore.stderr, r"error: crash .* point verb/n2/reg_mr/")
+
+        lid = self.fabric.run_on("n2", "busybox", "cat", "/sys/class/infiniband/softband0/ports/1/lid")
+        self.assertEqual(lid.output, "0x2\n")
+
+    def test_check_explore_and_a_static_program_from_a_prefix(self) -> None:
+        self.check_the_testing_tools(self.prefix)
+
+    def test_check_explore_and_a_static_program_from_the_package(self) -> None:
+        self.check_the_testing_tools(self.usr)
+
+    def test_the_readme_has_all_that_it_links_to(self) -> None:
+        names = set(re.findall(r"\]\((?!https?:)([^)#]+)", README))
+        self.assertIn("CHANGELOG.md", names)
+        self.assertLessEqual({*map(Path, names)}, files_in(self.prefix / "share/doc/softband"))
 
     def test_no_file_names_the_checkout_or_the_first_prefix(self) -> None:
         files = [top / name for top in (self.prefix, self.usr) for name in files_in(top)]
@@ -168,22 +200,13 @@ class Installed(FabricTest):
         self.fabric.env["PKG_CONFIG_SYSROOT_DIR"] = str(self.usr.parent)
         self.check_pkg_config(self.usr)
 
-    def test_a_program_that_needs_the_library_without_a_version(self) -> None:
-        disk = self.serve_disk(self.prefix)
-        calls = "".join(f"void softband_srp_{call}(void) {{}}" for call in ("open", "write", "why", "close"))
-        self.fabric.write("stub.c", calls)
-        self.fabric.execute("cc", "-shared", "stub.c", "-o", "stub.so", "-Wl,-soname,libsoftband-srp.so")
-        self.fabric.execute("cc", f"-I{self.prefix}/include", "example.c", "stub.so")
-        self.fabric.execute("./a.out", env={"LD_LIBRARY_PATH": f"{self.prefix}/lib"})
-        self.assertEqual(disk.read_bytes()[:6], b"hello\0")
-
     def field(self, name: str) -> str:
         return self.shop.run("dpkg-deb", "--field", "package.deb", name).stdout
 
     def test_the_package_has_the_version_and_names_what_is_loaded(self) -> None:
         self.use(self.usr)
         self.assertEqual(self.fabric.softband("version").stdout, f"softband {self.field('Version')}")
-        for package in ("libdeflate0", "libc6"):
+        for package in ("libdeflate0", "libdw1", "libc6"):
             self.assertIn(package, self.field("Depends"))
 
     def test_lintian_is_content(self) -> None:
