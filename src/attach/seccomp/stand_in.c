@@ -1,6 +1,7 @@
 #include "attach/seccomp/stand_in.h"
 
 #include "attach/seccomp/enter.h"
+#include "base/exit_status.h"
 #include "base/sys.h"
 
 #include <poll.h>
@@ -22,22 +23,6 @@ void close_all_but(int one, int other)
 	if (sys(close_range, end, ~0U, 0) < 0)
 		for (int fd = end; fd < MIN(sysconf(_SC_OPEN_MAX), 1 << 16); fd++)
 			sys_close(fd);
-}
-
-static _Noreturn void end_as(int status)
-{
-	sigset_t set;
-
-	if (WIFSIGNALED(status)) {
-		sys(prctl, PR_SET_DUMPABLE,
-		    0L); /* a core file of ours would replace the program's */
-		signal(WTERMSIG(status), SIG_DFL);
-		sigemptyset(&set);
-		sigaddset(&set, WTERMSIG(status));
-		sigprocmask(SIG_UNBLOCK, &set, NULL);
-		raise(WTERMSIG(status));
-	}
-	_exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
 }
 
 /* What the terminal sends has reached the program too, which is in our process group. */
@@ -63,7 +48,7 @@ static _Noreturn void stand_in(int server, const sigset_t *passed)
 	/* The first read tells of signals that the server has left unread, if there are any. */
 	if (sys(read, server, &status, sizeof(status)) == -ECONNRESET)
 		sys(read, server, &status, sizeof(status));
-	end_as(status);
+	_exit(exit_status_as(status));
 }
 
 /* Returns in the program's process, with its end of the door. */

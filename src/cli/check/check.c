@@ -1,4 +1,5 @@
 /* softband check [OPTION...] [--] COMMAND... */
+#include "base/exit_status.h"
 #include "base/text.h"
 #include "cli/check/options.h"
 #include "cli/check/summary.h"
@@ -52,7 +53,7 @@ static int run_all(UNUSED void *context)
 		status = status ?: W_EXITCODE(EXIT_RUN_FAILED, 0);
 	if (!last->never_started || check.results.run_count > 1)
 		summary_print(&subject);
-	return child_exit_as(status);
+	return exit_status_as(status);
 }
 
 int cmd_check(int argc, char **argv)

@@ -57,6 +57,14 @@ static const struct run *run_to_repeat(const struct results *results)
 	return failure && !failure->interruption && !failure->invalid ? failure : NULL;
 }
 
+void summary_append_totals(char *line, size_t size, struct totals totals)
+{
+	text_append(line, size, "%u error%s", totals.errors, plural(totals.errors));
+	if (totals.warnings)
+		text_append(line, size, " and %u warning%s", totals.warnings,
+		            plural(totals.warnings));
+}
+
 void summary_print(const struct report_subject *subject)
 {
 	const struct results *results = subject->results;
@@ -75,10 +83,7 @@ void summary_print(const struct report_subject *subject)
 		cli_fail("%s", last->invalid);
 	if (last->invalid && results->run_count == 1 && !results->count && !bad)
 		return;
-	text_append(line, sizeof(line), "%u error%s", totals.errors, plural(totals.errors));
-	if (totals.warnings)
-		text_append(line, sizeof(line), " and %u warning%s", totals.warnings,
-		            plural(totals.warnings));
+	summary_append_totals(line, sizeof(line), totals);
 	text_append(line, sizeof(line), " in %u run%s", results->run_count,
 	            plural(results->run_count));
 	if (totals.failed_runs && !totals.errors)

@@ -1,4 +1,5 @@
 /* softband explore [OPTION...] [--] COMMAND... */
+#include "base/exit_status.h"
 #include "base/text.h"
 #include "cli/allocate.h"
 #include "cli/check/options.h"
@@ -103,7 +104,7 @@ static int conclude(int status)
 		WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 	if (!check_options_report(&options, &tally.subject))
 		status = status ?: W_EXITCODE(EXIT_RUN_FAILED, 0);
-	return child_exit_as(status);
+	return exit_status_as(status);
 }
 
 static int give_up(const char *reason)

@@ -1,5 +1,6 @@
 #include "cli/explore/isolation.h"
 
+#include "base/exit_status.h"
 #include "base/sys.h"
 #include "cli/run/child.h"
 #include "daemon/ipoib/namespace.h"
@@ -36,7 +37,7 @@ static int enter_processes(struct error *err)
 	const pid_t first = unshare(CLONE_NEWPID | CLONE_NEWNS) < 0 ? -1 : fork();
 
 	if (first > 0)
-		_exit(child_exit_as(child_finish(first)));
+		_exit(exit_status_as(child_finish(first)));
 	if (first < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
 	    mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
 	    mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)

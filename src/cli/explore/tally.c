@@ -247,10 +247,7 @@ void tally_print(const struct tally *tally)
 	print_unreached(tally);
 	print_errors(tally);
 	summary_print_unused(&tally->results->suppressions);
-	text_append(line, sizeof(line), "%u error%s", totals.errors, plural(totals.errors));
-	if (totals.warnings)
-		text_append(line, sizeof(line), " and %u warning%s", totals.warnings,
-		            plural(totals.warnings));
+	summary_append_totals(line, sizeof(line), totals);
 	text_append(line, sizeof(line), " at %u of %u point%s, in %s", tried, tally->count,
 	            plural(tally->count), rounded_time(clock_now() - tally->started_at).text);
 	if (totals.suppressed)

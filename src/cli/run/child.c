@@ -1,5 +1,6 @@
 #include "cli/run/child.h"
 
+#include "base/exit_status.h"
 #include "cli/cli.h"
 #include "loop/points/crash.h"
 
@@ -118,24 +119,9 @@ int child_run_childless(int (*start)(void *context))
 	const pid_t child = child_start(start, NULL, &err);
 
 	if (child >= 0)
-		return child_exit_as(child_finish(child));
+		return exit_status_as(child_finish(child));
 	cli_fail("%s", err.text);
 	return EXIT_RUN_FAILED;
-}
-
-int child_exit_as(int status)
-{
-	sigset_t set;
-
-	if (!WIFSIGNALED(status))
-		return WEXITSTATUS(status);
-	prctl(PR_SET_DUMPABLE, 0); /* a core file of ours would replace the command's */
-	signal(WTERMSIG(status), SIG_DFL);
-	sigemptyset(&set);
-	sigaddset(&set, WTERMSIG(status));
-	sigprocmask(SIG_UNBLOCK, &set, NULL);
-	raise(WTERMSIG(status));
-	return 128 + WTERMSIG(status); /* the first process of a PID namespace survives that */
 }
 
 bool child_has_run(int status)

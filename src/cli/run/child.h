@@ -28,5 +28,3 @@ bool child_exists(void);
 int child_run_childless(int (*start)(void *context));
 /* False for a command that could not be started, which has been explained already. */
 bool child_has_run(int status);
-/* Ends as a command with that wait status did: returns its exit status, or dies by its signal. */
-int child_exit_as(int status);

@@ -1,6 +1,7 @@
 /* The forms of `run` that stay, as the command's parent. */
 #include "cli/run/run.h"
 
+#include "base/exit_status.h"
 #include "cli/cli.h"
 #include "cli/run/child.h"
 #include "cli/run/expect_traffic.h"
@@ -71,7 +72,7 @@ int run_as_parent(struct fabric_options *private, struct run_request *request)
 	                           : run_join(request->host, &err) ?: run_command(NULL, request, &err);
 
 	if (status >= 0)
-		return child_exit_as(status);
+		return exit_status_as(status);
 	cli_fail("%s", err.text);
 	return EXIT_RUN_FAILED;
 }
