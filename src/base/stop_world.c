@@ -4,6 +4,7 @@
 
 #include "base/backoff.h"
 #include "base/directory_walk.h"
+#include "base/pid_namespace.h"
 #include "base/ptracer.h"
 #include "base/sys.h"
 #include "base/syscall_resume.h"
@@ -118,22 +119,11 @@ static int trace(void *argument)
 	return 0;
 }
 
-/* The IDs in /proc must be those that the child would use, and it must not become an init. */
-static bool has_one_pid_namespace(void)
-{
-	struct stat ours = { 0 }, childs = { 0 };
-	char self[16] = "";
-
-	return sys(readlinkat, AT_FDCWD, "/proc/self", self, sizeof(self) - 1) > 0 &&
-	       strtol(self, NULL, 10) == getpid() &&
-	       !sys(newfstatat, AT_FDCWD, "/proc/thread-self/ns/pid", &ours, 0) &&
-	       !sys(newfstatat, AT_FDCWD, "/proc/thread-self/ns/pid_for_children", &childs, 0) &&
-	       ours.st_ino == childs.st_ino;
-}
-
 bool world_stop_for_work(struct world *world)
 {
-	struct tracer *tracer = has_one_pid_namespace() ? sys_map_pages(0, sizeof(*tracer)) : NULL;
+	/* The child must use the IDs that /proc has, and must not become an init. */
+	struct tracer *tracer =
+		pid_namespace_is_uniform() ? sys_map_pages(0, sizeof(*tracer)) : NULL;
 	const int saved_errno = errno;
 
 	if (!tracer)

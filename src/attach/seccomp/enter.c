@@ -4,6 +4,7 @@
 #include "base/capability.h"
 #include "base/module.h"
 #include "base/parcel.h"
+#include "base/pid_namespace.h"
 #include "base/sys.h"
 #include "subnet/directory.h"
 #include "subnet/environment.h"
@@ -88,29 +89,12 @@ static bool kernel_can_add_descriptors(void)
 	return major > 5 || (major == 5 && *rest == '.' && strtol(rest + 1, NULL, 10) >= 9);
 }
 
-static bool proc_is_ours(void)
-{
-	char self[16] = "";
-
-	return sys(readlinkat, AT_FDCWD, "/proc/self", self, sizeof(self) - 1) > 0 &&
-	       strtol(self, NULL, 10) == sys(getpid);
-}
-
-/* Otherwise the server would be the first process of a new one, and its end the end of that. */
-static bool children_share_pid_namespace(void)
-{
-	char own[32] = "", children[32] = "";
-
-	sys(readlinkat, AT_FDCWD, "/proc/self/ns/pid", own, sizeof(own) - 1);
-	sys(readlinkat, AT_FDCWD, "/proc/self/ns/pid_for_children", children, sizeof(children) - 1);
-	return strcmp(own, children) == 0;
-}
-
 const char *seccomp_obstacle(void)
 {
 	if (!kernel_can_add_descriptors())
 		return NEEDS "as Linux has it from 5.9";
-	if (!proc_is_ours() || !children_share_pid_namespace())
+	/* The server must not be the first process of a new one, which would end with it. */
+	if (!pid_namespace_is_uniform())
 		return NEEDS "and one PID namespace for itself, its children and /proc";
 	if (yama_scope() > YAMA_DESCENDANTS)
 		return NEEDS "and a kernel.yama.ptrace_scope of 0 or 1";

@@ -1,5 +1,6 @@
 #include "cli/check/descendants.h"
 
+#include "base/pid_namespace.h"
 #include "base/pidfd.h"
 #include "base/sys.h"
 #include "base/text.h"
@@ -102,15 +103,6 @@ static void read_process(struct descendant *process)
 
 	for (pid_t tid; (tid = next_number(threads));)
 		read_thread(process, tid);
-}
-
-/* The numbers in a /proc that was mounted for another PID namespace are not ours. */
-static bool proc_is_ours(void)
-{
-	char self[16] = "";
-
-	return readlink("/proc/self", self, sizeof(self) - 1) > 0 &&
-	       strtol(self, NULL, 10) == getpid();
 }
 
 struct relation {
