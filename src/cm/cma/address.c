@@ -203,3 +203,15 @@ struct cma_address_text cma_address_text(const union cma_address *address)
 		inet_ntop(AF_INET6, gid.raw, out.text, sizeof(out.text));
 	return out;
 }
+
+bool cma_address_routes_by(const struct fabric *fabric, const union cma_address *address,
+                           uint32_t source)
+{
+	const struct gid gid = cma_address_gid(address);
+	const struct in6_addr ip = gid_to_ipv6(&gid);
+	const uint32_t network = place_of_address(fabric, &ip).network;
+	const uint32_t usual = host_port_in_network(fabric, port_host(fabric, source), network);
+
+	return address_network(fabric->ports[usual].address) != network ||
+	       address_network(fabric->ports[source].address) == network;
+}

@@ -71,3 +71,6 @@ struct cma_address_text {
 
 /* Without the port number. */
 struct cma_address_text cma_address_text(const union cma_address *address);
+/* A host that is in the address's IP network sends by no port outside it, whatever the cables. */
+bool cma_address_routes_by(const struct fabric *fabric, const union cma_address *address,
+                           uint32_t source);

@@ -72,7 +72,8 @@ static uint32_t choose_source(const struct cma_id *id, uint32_t target)
 	if (bound)
 		return NO_INDEX;
 	host_for_each_port(port, fabric, host) {
-		if (leads_to(fabric, port, target == NO_INDEX ? port : target))
+		if (cma_address_routes_by(fabric, &id->route.destination, port) &&
+		    leads_to(fabric, port, target == NO_INDEX ? port : target))
 			return port;
 	}
 	return NO_INDEX;
@@ -105,7 +106,8 @@ static void explain_no_path(const struct cma_id *id, const char *kind, uint32_t 
 		cause = "that port is not active";
 	} else if (target != NO_INDEX && !ports_share_subnet(fabric, own, target)) {
 		cause = "no cable joins that port's subnet to this one's";
-		cure = "Use two addresses of the same rail: see `softband status HOST`.";
+		cure = "Use two addresses of the same rail, and check its cables in `softband "
+		       "status`.";
 	}
 	cma_report(id, UNREACHABLE, kind, cma_address_text(&id->route.destination).text, name,
 	           cause, cure);

@@ -68,7 +68,8 @@ bool relay_has_path(const struct fabric *fabric, uint32_t host, const union cma_
 	if (target == NO_INDEX)
 		return false;
 	host_for_each_port(source, fabric, &fabric->hosts[host])
-		if (path_to_port(fabric, source, target, &path) == 0 &&
+		if (cma_address_routes_by(fabric, peer, source) &&
+		    path_to_port(fabric, source, target, &path) == 0 &&
 		    path_choose_partition(fabric, source, target, pkey, &path) == 0)
 			return !port_is_unpowered(fabric, target);
 	return false;
