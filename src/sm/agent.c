@@ -50,6 +50,15 @@ int mads_open(struct process *process, struct hca *hca, struct mads **result)
 	return 0;
 }
 
+bool agent_is_alive(const struct fabric *fabric, const struct agent_record *record)
+{
+	const uint32_t port = record->port;
+
+	return process_alive(&fabric->segment, record_owner(&record->record)) &&
+	       (port >= fabric->root->port_count ||
+	        !adapter_left_since(fabric, fabric->ports[port].node, record->unplugs_before));
+}
+
 static bool overlaps(const struct agent_record *other, const struct mad_agent *agent)
 {
 	return agent_is_published(other) && other->port == agent->port &&
@@ -64,8 +73,7 @@ static bool methods_are_taken(const struct fabric *fabric, const struct mad_agen
 	if (agent->management_class == MAD_CLASS_CM && agent->methods[0] >> MAD_METHOD_SEND & 1)
 		return true;
 	pool_for_each(const struct agent_record, other, &fabric->segment, POOL_MAD_AGENT)
-		if (overlaps(other, agent) &&
-		    process_alive(&fabric->segment, record_owner(&other->record)))
+		if (overlaps(other, agent) && agent_is_alive(fabric, other))
 			return true;
 	return false;
 }
@@ -86,6 +94,7 @@ int mad_register(struct mads *mads, struct mad_agent *agent)
 	list_init(&agent->receiving);
 	record->port = agent->port;
 	record->oui = agent->oui;
+	record->unplugs_before = mads->fabric->root->unplugs;
 	record->management_class = agent->management_class;
 	record->class_version = agent->class_version;
 	memcpy(record->methods, agent->methods, sizeof(record->methods));

@@ -40,8 +40,7 @@ const struct agent_record *agent_record_for(const struct fabric *fabric, uint32_
 	pool_for_each(const struct agent_record, record, &fabric->segment, POOL_MAD_AGENT) {
 		if (!takes(record, &header, mad))
 			continue;
-		if (record->port == port &&
-		    process_alive(&fabric->segment, record_owner(&record->record)))
+		if (record->port == port && agent_is_alive(fabric, record))
 			return record;
 		if (record->port == MANAGER_PORTS)
 			builtin = record;

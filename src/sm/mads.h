@@ -12,7 +12,7 @@ DECLARE_ID(MESSAGE_SUBNET_PACKET);
 struct agent_record {
 	struct record record;
 	_Atomic handle_t published; /* the record's handle, once the rest is filled in */
-	uint32_t port, oui;
+	uint32_t port, oui, unplugs_before;
 	uint8_t management_class, class_version;
 	uint64_t methods[2];
 	struct mad_agent *cookie;
@@ -28,6 +28,9 @@ struct mads {
 	struct mad_request *starting; /* being sent; NULL once it has been answered on the spot */
 	struct trap_sender traps;
 };
+
+/* Whether it still holds its methods: its program lives, and its adapter has not left meanwhile. */
+bool agent_is_alive(const struct fabric *fabric, const struct agent_record *record);
 
 static inline bool agent_is_published(const struct agent_record *record)
 {

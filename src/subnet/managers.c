@@ -54,6 +54,16 @@ void managers_note_subnets(const struct fabric *fabric)
 	}
 }
 
+void managers_unseat(const struct fabric *fabric, uint32_t node)
+{
+	pool_for_each(struct manager_record, manager, &fabric->segment, POOL_MANAGER) {
+		uint64_t seat = manager->seat;
+
+		if (seat && fabric->ports[(uint32_t)seat].node == node)
+			atomic_compare_exchange_strong(&manager->seat, &seat, 0);
+	}
+}
+
 bool sm_builtin_is_at(const struct fabric *fabric, uint32_t port)
 {
 	/* On Ethernet it only routes, unseen. */

@@ -31,6 +31,8 @@ bool sm_builtin_rules(const struct fabric *fabric, uint32_t port);
  * program's: it caches the switches' tables, and would not see the built-in manager's changes.
  */
 void managers_note_subnets(const struct fabric *fabric);
+/* Its adapter has left, so a program's `issm` descriptor no longer makes it a manager. */
+void managers_unseat(const struct fabric *fabric, uint32_t node);
 /* Whether the built-in manager rules, and answers at this port. */
 bool sm_builtin_is_at(const struct fabric *fabric, uint32_t port);
 /* Whether the port's subnet has no manager of either kind. */

@@ -4,6 +4,7 @@ import json
 import signal
 
 from harness import FabricTest, free_port, require, wait_until
+from subnets import main_port, start_opensm
 
 TWO_ADAPTERS = """Switch 8 "sw1"
 [1] "n1 mlx5_0"[1]
@@ -54,6 +55,16 @@ class Programs(UnplugTest):
         self.assertEqual(listed["text"], "unplug n1/mlx5_0")
         self.fault(f"remove {listed['id']}")
         self.assertEqual(shown(), before)
+
+    def test_a_new_opensm_takes_the_port_of_one_that_lost_its_adapter(self) -> None:
+        require("opensm")
+        self.fabric.up("--sm", "none")
+        start_opensm(self.fabric, "n1")
+        self.fault("unplug n1")
+        self.fault("plug n1")
+        self.assertEqual(self.fabric.status()["subnet_managers"], [])
+        start_opensm(self.fabric, "n1")
+        self.assertEqual(main_port(self.fabric, "n1")["state"], "ACTIVE")
 
     def test_a_client_is_told_which_adapter_is_missing(self) -> None:
         require("rping")

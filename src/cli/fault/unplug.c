@@ -5,6 +5,7 @@
 #include "cli/target.h"
 #include "link/power.h"
 #include "subnet/counters.h"
+#include "subnet/managers.h"
 #include "subnet/name.h"
 #include "verbs/verbs.h"
 
@@ -24,6 +25,7 @@ int fault_unplug(const struct fabric *fabric, const char *name)
 		journal_add(fabric, fabric->nodes[node].host, ADAPTER_UNPLUGGED,
 		            name_node(fabric, node));
 	hca_disable_user_qps(fabric, node);
+	managers_unseat(fabric, node);
 	return change_end(fabric, true);
 }
 
