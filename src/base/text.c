@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -72,6 +73,20 @@ static bool scale(const struct decimal *decimal, uint64_t unit, uint64_t *result
 	       !__builtin_add_overflow(*result, part, result);
 }
 
+bool text_to_guid(const char *text, uint64_t *guid)
+{
+	char number[sizeof("0x0002c90300001234")];
+
+	if (fnmatch("????:????:????:????", text, 0) == 0)
+		snprintf(number, sizeof(number), "0x%.4s%.4s%.4s%.4s", text, text + 5, text + 10,
+		         text + 15);
+	else if (strncasecmp(text, "0x", 2) == 0)
+		return text_to_number(text, UINT64_MAX, guid);
+	else if (snprintf(number, sizeof(number), "0x%s", text) != sizeof(number) - 1)
+		return false;
+	return text_to_number(number, UINT64_MAX, guid);
+}
+
 bool text_to_size(const char *text, uint64_t *bytes)
 {
 	static const char PREFIXES[] = "kmgt";
@@ -138,6 +153,18 @@ void text_append(char *text, size_t room, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text + used, room - used, format, arguments);
 	va_end(arguments);
+}
+
+struct shell_word text_for_shell(const char *text)
+{
+	const char *quote = strpbrk(text, " \t;&|<>()$`\\\"'*?[#~{!") ? "'" : "";
+	struct shell_word word;
+
+	text_copy(word.text, sizeof(word.text), quote);
+	for (; *text; text++)
+		text_append(word.text, sizeof(word.text), *text == '\'' ? "'\\%c'" : "%c", *text);
+	text_append(word.text, sizeof(word.text), "%s", quote);
+	return word;
 }
 
 uint64_t text_hash(uint64_t seed, const char *text)

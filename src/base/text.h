@@ -8,6 +8,8 @@
 
 /* Decimal, or hexadecimal after 0x. */
 bool text_to_number(const char *text, uint64_t max, uint64_t *number);
+/* Hexadecimal: after 0x, or all 16 digits, or as sysfs has it (0002:c903:0000:1234). */
+bool text_to_guid(const char *text, uint64_t *guid);
 /* Bytes, or a number and K, M, G or T (powers of 1024), perhaps followed by B or iB. */
 bool text_to_size(const char *text, uint64_t *bytes);
 /* A decimal number and ns, us, ms, s, m or h. A bare number counts `unit`s; zero forbids one. */
@@ -24,6 +26,13 @@ struct duration_text text_of_duration(nsec_t duration);
 void text_copy(char *to, size_t room, const char *from);
 /* Appends as much as fits to the string in `text`. */
 PRINTF(3, 4) void text_append(char *text, size_t room, const char *format, ...);
+
+struct shell_word {
+	char text[512];
+};
+
+/* In quotes, if a shell would not take it as one word. */
+struct shell_word text_for_shell(const char *text);
 /* It is equal in every process and build. `seed` may be an earlier result. */
 uint64_t text_hash(uint64_t seed, const char *text);
 

@@ -84,13 +84,23 @@ static uint32_t usual_number(uint32_t host, uint32_t earlier_ports)
 	       (earlier_ports ? SECOND_PORTS + (earlier_ports - 1) * FURTHER_PORTS_STEP : 0);
 }
 
+/* A removed host keeps its own, and a user may have given it to any port. */
+static bool is_taken(const struct fabric *fabric, uint32_t address)
+{
+	const struct in6_addr ipv6 = address_ipv6(address);
+
+	return port_by_address(fabric, address) != NO_INDEX ||
+	       port_by_ipv4(fabric, address_ipv4(address)) != NO_INDEX ||
+	       port_by_ipv6(fabric, &ipv6) != NO_INDEX;
+}
+
 /* Zero if the network is full. */
 static uint32_t free_address(const struct fabric *fabric, uint32_t network, uint32_t number)
 {
 	for (uint32_t tries = 0; tries <= SPARE_COUNT; tries++) {
 		const uint32_t address = address_make(network, (uint16_t)number);
 
-		if (number < UINT16_MAX && port_by_address(fabric, address) == NO_INDEX)
+		if (number < UINT16_MAX && !is_taken(fabric, address))
 			return address;
 		number = SPARE_FIRST + (number - SPARE_FIRST + SPARE_STEP) % SPARE_COUNT;
 	}

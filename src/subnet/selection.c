@@ -124,6 +124,12 @@ static int unknown_owner(const struct fabric *fabric, char *name, bool switches,
 			err, ENOENT,
 			"unknown host '%s': no port has that address; `softband status` shows them",
 			name);
+	for (uint32_t host = 0; host < fabric->root->host_count; host++)
+		if (strcasecmp(fabric->hosts[host].name, name) == 0)
+			return fail(err, ENOENT,
+			            "unknown host '%s': it has been removed, and `softband host "
+			            "add` brings it back",
+			            name);
 	fabric_for_each_host(host, fabric)
 		nearest_offer(&nearest, fabric->hosts[host].name);
 	for (uint32_t node = 0; switches && node < fabric->root->node_count; node++)
@@ -177,6 +183,9 @@ static int lookup(const struct fabric *fabric, const char *text, bool switches,
 		found = find_owner(fabric, name, set);
 	if (found == 0)
 		return unknown_owner(fabric, name, switches, err);
+	if (found > 1 && strcasecmp(fabric->nodes[set->node].description, name) != 0)
+		return fail(err, ENOENT, "%u nodes have the GUID %s; give a name instead", found,
+		            name);
 	if (found > 1)
 		return fail(
 			err, ENOENT,

@@ -269,6 +269,7 @@ class Commands(ChangeTest):
             self.assertEqual(self.fabric.status(f"n{number}")["address"], f"127.11.0.{number}")
         self.assertIn("sw1 has no free port", self.do("host add n9 sw1", status=1).stderr)
         self.do("host remove n1")
+        self.assertIn("has been removed", self.do("status n1", status=1).stderr)
         self.ping("n5", "n8")
         self.assertIn("n2", self.do("run -- printenv SOFTBAND_HOST").stdout)
 
@@ -280,6 +281,7 @@ class Commands(ChangeTest):
             ("host add leaf2 leaf1", 1, "is the name of a switch"),
             ("host add 'a b' leaf1", 1, "cannot be named"),
             ("host add all leaf1", 1, "cannot be named"),
+            ("host add 0x10 leaf1", 1, "cannot be named"),
             (f"host add {'x' * 64} leaf1", 1, "63 characters at most"),
             ("host add new n1", 1, "n1 is not a switch"),
             ("host add new leaf2 leaf9", 1, "no host or switch is called 'leaf9'"),
@@ -303,7 +305,8 @@ class Commands(ChangeTest):
             ("fault lid n1 3 --lmc 1", 1, "a multiple of 2"),
             ("fault lid n1 0xc000", 2, "a LID is 1 to 49151"),
             ("fault guid n1 0", 2, "is not a GUID"),
-            ("fault port-guid leaf1 5", 1, "share its GUID"),
+            ("fault guid n1 1234", 2, "is not a GUID"),
+            ("fault port-guid leaf1 0x5", 1, "share its GUID"),
         ]:
             with self.subTest(line):
                 self.assertIn(cause, self.do(line, status=status).stderr)
@@ -319,6 +322,7 @@ class Commands(ChangeTest):
         ]
         for line in [*changes, "fault crash spine2", "fault degrade leaf1/5 4xSDR"]:
             self.do(line)
+        self.assertIn("powered off", self.do("status spine2").stdout)
         faults = ["crash spine2", "degrade leaf1/5 4xSDR  # id degrade:leaf1/5"]
         self.assertEqual(self.listed(), [f"# {line}" for line in changes] + faults)
         self.do("fault clear")
@@ -329,6 +333,62 @@ class Commands(ChangeTest):
             self.do(line)
         self.do("cable restore spine2")
         self.assertEqual(self.listed(), [])
+
+    def test_a_shell_reads_the_list_back(self) -> None:
+        name = "MF0;it's:SB7800/U1"
+        self.fabric.up(self.fabric.write("odd.net", TREE.replace("leaf2", name)))
+        lines = [
+            ["host", "add", "late", f"{name}/2", "--rate", "4xEDR"],
+            ["drop", "--to", name],
+            ["port-down", f"{name}/5"],
+            ["degrade", f"{name}/6", "1xSDR"],
+        ]
+        self.fabric.softband(*lines[0])
+        for words in lines[1:]:
+            self.fabric.softband("fault", *words)
+        listed = [line.removeprefix("# ") for line in self.listed()]
+        self.assertEqual([shlex.split(line, comments=True) for line in listed], lines)
+        self.do("fault remove " + listed[-1].split("# id ")[1])
+        self.assertEqual(len(self.listed()), 3)
+
+    def test_a_guid_is_hexadecimal_and_may_be_a_duplicate(self) -> None:
+        self.up()
+        self.do("fault guid n1 0002:c903:0000:1234")
+        self.do("fault guid n3 0002c90300001234")
+        self.do("fault guid spine1 0000000000001234")
+        guids = [int(fault["guid"], 16) for fault in self.fabric.faults()]
+        self.assertCountEqual(guids, [0x2C90300001234, 0x2C90300001234, 0x1234])
+        self.assertIn("2 nodes have the GUID", self.do("status 0x2c90300001234", status=1).stderr)
+
+    def test_ipoib_follows_a_new_port_guid(self) -> None:
+        require("ping")
+        self.up()
+        self.fabric.start("softband", "run", "--host", "n3", "--ipoib", "--", "sleep", 600)
+        ping = "run --host n1 --ipoib -- ping -n -c 1 -i 0.2 -W 1 n3"
+        for line in ("fault list", "fault port-guid n3 0xb1"):
+            self.do(line)
+            wait_until(lambda: self.do(ping, status=None).returncode == 0, "an answer")
+
+    def test_a_host_on_the_wrong_rail_is_not_reached(self) -> None:
+        require("rping")
+        self.fabric.up("--rails", 2)
+        for line in ("cable remove --all n2", "cable add n2/softband0 sw2/9"):
+            self.do(line)
+        client = self.fabric.run_on("n1", "rping", "-c", "-a", "n2", status=255)
+        self.assertIn("ADDR_ERROR", client.output)
+        self.assertIn("no cable joins that port's subnet", self.fabric.why_text())
+
+    def test_a_new_host_takes_no_address_that_is_in_use(self) -> None:
+        self.up("--link", "ethernet")
+        self.do("address add n1 127.11.0.4/16")
+        self.do("host add late leaf2")
+        self.assertNotEqual(self.fabric.status("late")["address"], "127.11.0.4")
+        self.ping("n3", "late")
+
+    def test_ethernet_has_no_subnet_management_to_break(self) -> None:
+        self.up("--link", "ethernet")
+        for fault in ("drop --match smp --to leaf1", "lid n1 7", "guid n1 0x7"):
+            self.assertIn("only an InfiniBand fabric", self.do(f"fault {fault}", status=1).stderr)
 
     def test_faults_leave_with_their_cable_or_host(self) -> None:
         self.up()

@@ -1,6 +1,7 @@
 """Commands that name one adapter or port, on hosts with two rails."""
 
 import json
+import shlex
 from typing import Any
 
 from harness import FabricTest, free_port, require
@@ -68,7 +69,7 @@ class Ports(FabricTest):
         faults = self.faults()
         self.assertEqual([faults[0]["to"], faults[3]["from"]], ["n2/mlx5_1/1", "left/8"])
         for fault in faults:
-            self.fabric.softband("fault", *fault["text"].split())
+            self.fabric.softband("fault", *shlex.split(fault["text"]))
         self.assertEqual([fault["text"] for fault in self.faults()], [fault["text"] for fault in faults] * 2)
 
     def test_verbs_and_requests_fail_on_one_adapter(self) -> None:

@@ -13,6 +13,11 @@ static struct json_object *add_change(struct json_object *changes, const char *a
 	return object;
 }
 
+static struct shell_word typed_port(const struct fabric *fabric, uint32_t port)
+{
+	return text_for_shell(port_name(fabric, port).text);
+}
+
 static bool is_on_removed_host(const struct fabric *fabric, uint32_t port)
 {
 	return node_is_removed(fabric, fabric->ports[port].node);
@@ -37,7 +42,7 @@ static void list_removals(const struct fabric *fabric, struct json_object *chang
 		    !is_on_removed_host(fabric, index) &&
 		    !is_on_removed_host(fabric, port->first_peer))
 			json_put_format(add_change(changes, "cable remove"), "text",
-			                "cable remove %s", port_name(fabric, index).text);
+			                "cable remove %s", typed_port(fabric, index).text);
 	}
 }
 
@@ -62,12 +67,12 @@ static void list_added_host(const struct fabric *fabric, uint32_t index,
                             struct json_object *changes)
 {
 	const struct host *host = &fabric->hosts[index];
-	char ends[HOST_ADAPTERS_MAX * (sizeof(struct port_name) + 1)] = "";
+	char ends[HOST_ADAPTERS_MAX * (sizeof(struct shell_word) + 1)] = "";
 
 	if (came_with_cables(fabric, index)) {
 		host_for_each_port(port, fabric, host)
 			text_append(ends, sizeof(ends), " %s",
-			            port_name(fabric, fabric->ports[port].last_peer).text);
+			            typed_port(fabric, fabric->ports[port].last_peer).text);
 		text_append(ends, sizeof(ends), " --rate %s",
 		            cable_rate_text(port_rating(&fabric->ports[host->main_port])).text);
 	}
@@ -88,8 +93,8 @@ void changes_list(const struct fabric *fabric, struct json_object *changes)
 		if (peer < index && !is_as_at_first(port) &&
 		    !came_with_cables(fabric, port_host_index(fabric, index)))
 			json_put_format(add_change(changes, "cable add"), "text",
-			                "cable add %s %s --rate %s", port_name(fabric, index).text,
-			                port_name(fabric, peer).text,
+			                "cable add %s %s --rate %s", typed_port(fabric, index).text,
+			                typed_port(fabric, peer).text,
 			                cable_rate_text(port_rating(port)).text);
 	}
 }

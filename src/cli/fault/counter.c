@@ -24,7 +24,7 @@ static int refuse_name(const char *name)
 		if (counter->file)
 			nearest_offer(&nearest, counter->file);
 	}
-	return cli_usage("fault", "unknown counter '%s'; the nearest are %s", name,
+	return cli_usage("fault", "unknown counter '%s'; did you mean %s?", name,
 	                 nearest_names(&nearest));
 }
 
@@ -74,8 +74,10 @@ int fault_counter(int argc, char **argv)
 	}
 	const struct fabric *fabric = cli_open_fabric();
 
-	if (!fabric || !(of_adapters ? target_host_ports : target_ports)(fabric, argv[2], &target))
+	if (!fabric || !target_ports(fabric, argv[2], &target))
 		return EXIT_FAILURE;
+	if (of_adapters && selection_is_switch(&target))
+		return cli_fail("a switch has no hw_counters; give a host's port");
 	hca_settle_counters(fabric);
 	for (int i = 3; i < argc; i++) {
 		parse_assignment(argv[i], &assignment);

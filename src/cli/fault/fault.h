@@ -14,7 +14,7 @@ int fault_parse(int argc, char **argv, struct fault_request *request);
 bool fault_find_ports(const struct fabric *fabric, struct fault_request *request);
 
 struct fault_text {
-	char text[384];
+	char text[8192]; /* with every counter of a port */
 };
 
 /* In the form that fault_parse reads. */

@@ -36,7 +36,7 @@ int fault_guid(int argc, char **argv)
 	if (argc != 4)
 		return cli_usage("fault", "%s takes %s, and a GUID", argv[1],
 		                 of_node ? "an adapter or a switch" : "an adapter's port");
-	if (!text_to_number(argv[3], UINT64_MAX, &change.guid) || !change.guid)
+	if (!text_to_guid(argv[3], &change.guid) || !change.guid)
 		return cli_usage("fault", "'%s' is not a GUID: write 0x and up to 16 digits",
 		                 argv[3]);
 	const struct fabric *fabric = cli_open_fabric();

@@ -61,13 +61,15 @@ int fault_list(const struct fabric *fabric, bool json)
 	json_for_each(change, json_get(root, "changes"))
 		printf("# %s\n", json_shown(change, "text"));
 	json_for_each(fault, faults) {
+		const struct shell_word id = text_for_shell(json_shown(fault, "id"));
+
 		fputs(json_shown(fault, "text"), stdout);
 		if (json_get(fault, "struck"))
 			printf("  # struck %s of %s%s; id %s", json_shown(fault, "struck"),
 			       json_shown(fault, "matched"),
-			       json_flag(fault, "spent") ? ", spent" : "", json_shown(fault, "id"));
-		else if (!strstr(json_shown(fault, "text"), json_shown(fault, "id")))
-			printf("  # id %s", json_shown(fault, "id"));
+			       json_flag(fault, "spent") ? ", spent" : "", id.text);
+		else if (!strstr(json_shown(fault, "text"), id.text))
+			printf("  # id %s", id.text);
 		putchar('\n');
 	}
 	json_object_put(root);

@@ -4,6 +4,7 @@
 #include "cli/fault/fault.h"
 #include "cli/target.h"
 #include "link/fault_names.h"
+#include "subnet/ethernet.h"
 #include "wire/mad.h"
 
 #include <ctype.h>
@@ -271,6 +272,10 @@ bool fault_find_ports(const struct fabric *fabric, struct fault_request *request
 {
 	struct fault_rule *rule = &request->rule;
 
+	if (rule->kind == KIND_SMP && fabric_is_ethernet(fabric)) {
+		cli_fail("only an InfiniBand fabric has subnet management packets");
+		return false;
+	}
 	if (rule->action == FAULT_BAD_CABLE) {
 		uint32_t port;
 
@@ -289,17 +294,9 @@ bool fault_find_ports(const struct fabric *fabric, struct fault_request *request
 	return true;
 }
 
-/* A rule is shown as it would be typed, so a switch whose name a shell would split has its GUID. */
-static struct port_name shell_word(const struct fabric *fabric, const struct selection *ports)
+static struct shell_word typed_name(const struct fabric *fabric, const struct selection *ports)
 {
-	struct port_name name = selection_name(fabric, ports);
-
-	if (!selection_is_switch(ports) || !strpbrk(name.text, " \t;&|<>()$`\\\"'*?[#~{!"))
-		return name;
-	snprintf(name.text, sizeof(name.text), "0x%016" PRIx64, fabric->nodes[ports->node].guid);
-	if (ports->number)
-		text_append(name.text, sizeof(name.text), "/%u", ports->number);
-	return name;
+	return text_for_shell(selection_name(fabric, ports).text);
 }
 
 static const char *attribute_name(const struct mad_attribute *attribute)
@@ -326,12 +323,12 @@ struct fault_text fault_text(const struct fabric *fabric, const struct fault_rul
 	else if (rule->action == FAULT_VERB)
 		ADD("=%s", vocabulary_word(&fault_verbs, rule->value));
 	if (rule->action == FAULT_BAD_CABLE)
-		ADD(" %s", shell_word(fabric, &rule->from).text);
+		ADD(" %s", typed_name(fabric, &rule->from).text);
 	else if (!selection_is_all(&rule->from))
 		ADD(" --%s %s", rule->action < FAULT_ERROR ? "from" : "host",
-		    shell_word(fabric, &rule->from).text);
+		    typed_name(fabric, &rule->from).text);
 	if (!selection_is_all(&rule->to))
-		ADD(" --to %s", shell_word(fabric, &rule->to).text);
+		ADD(" --to %s", typed_name(fabric, &rule->to).text);
 	if (rule->kind != KIND_ANY)
 		ADD(" --match %s", vocabulary_word(&fault_kinds, rule->kind));
 	if (attribute_name(&rule->attribute))

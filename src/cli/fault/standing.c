@@ -18,8 +18,8 @@ static uint32_t subject_count(const struct fabric *fabric, enum fault_subject su
 }
 
 /* A host's only adapter goes by the host's name. */
-static void append_name(struct fault_text *to, const struct fabric *fabric,
-                        enum fault_subject subject, uint32_t index)
+static struct port_name name_of(const struct fabric *fabric, enum fault_subject subject,
+                                uint32_t index)
 {
 	struct selection set = subject == SUBJECT_PORT   ? port_alone(fabric, index)
 	                       : subject == SUBJECT_NODE ? ports_of_node(fabric, index)
@@ -28,7 +28,7 @@ static void append_name(struct fault_text *to, const struct fabric *fabric,
 	if (set.host != NO_INDEX &&
 	    fabric->nodes[fabric->hosts[set.host].first_adapter].next_adapter == NO_INDEX)
 		set.node = NO_INDEX;
-	text_append(to->text, sizeof(to->text), "%s", selection_name(fabric, &set).text);
+	return selection_name(fabric, &set);
 }
 
 static struct fault_text id_of(const struct fabric *fabric, const struct standing_type *type,
@@ -38,7 +38,7 @@ static struct fault_text id_of(const struct fabric *fabric, const struct standin
 
 	if (!type->id_is_name)
 		text_append(id.text, sizeof(id.text), "%s:", type->action);
-	append_name(&id, fabric, type->subject, index);
+	text_append(id.text, sizeof(id.text), "%s", name_of(fabric, type->subject, index).text);
 	return id;
 }
 
@@ -49,8 +49,8 @@ static void put_fault(struct json_object *object, const struct fabric *fabric,
 
 	json_put_text(object, "id", id_of(fabric, type, index).text);
 	json_put_text(object, "action", type->action);
-	text_append(text.text, sizeof(text.text), "%s ", type->action);
-	append_name(&text, fabric, type->subject, index);
+	text_append(text.text, sizeof(text.text), "%s %s", type->action,
+	            text_for_shell(name_of(fabric, type->subject, index).text).text);
 	if (type->describe)
 		type->describe(fabric, index, &text, object);
 	json_put_text(object, "text", text.text);

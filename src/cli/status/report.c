@@ -148,6 +148,7 @@ static struct json_object *describe_node(const struct fabric *fabric, const stru
 	json_put_number(object, "vendor_id", node_identity(fabric, node).vendor_id);
 	json_put_number(object, "device_id", node_identity(fabric, node).device_id);
 	if (node->type == NODE_SWITCH) {
+		json_put(object, "powered", json_object_new_boolean(!node->powered_off));
 		json_put_number(object, "lid", shown_lid(fabric, ports[0].lid));
 		json_put_number(object, "lmc", ports[0].lmc);
 	}

@@ -174,8 +174,9 @@ static void print_switch(const struct json_object *node)
 {
 	struct table table;
 
-	printf("Switch %s: GUID %s, LID %s, %s ports\n\n", json_shown(node, "description"),
-	       json_shown(node, "guid"), json_shown(node, "lid"), json_shown(node, "port_count"));
+	printf("Switch %s: GUID %s, LID %s, %s ports%s\n\n", json_shown(node, "description"),
+	       json_shown(node, "guid"), json_shown(node, "lid"), json_shown(node, "port_count"),
+	       json_get(node, "powered") && !json_flag(node, "powered") ? ", powered off" : "");
 	table_start(&table);
 	table_row(&table, "PORT\tSTATE\tMTU\tLINK\tCABLED TO");
 	json_for_each(port, json_get(node, "ports"))

@@ -58,11 +58,11 @@ static int check_name(const struct fabric *fabric, const char *name, struct erro
 	struct selection taken;
 
 	if (!naming_is_host_name(name))
-		return fail(
-			err, EINVAL,
-			"a host cannot be named '%s': a name has letters, digits and _-. signs, "
-			"and is not a number, localhost, all, none or default",
-			name);
+		return fail(err, EINVAL,
+		            "a host cannot be named '%s': a name begins with a letter or digit, "
+		            "may also have _-. signs, "
+		            "and is not a number, localhost, all, none or default",
+		            name);
 	for (uint32_t node = 0; node < fabric->root->node_count; node++)
 		if (fabric->nodes[node].type != NODE_ADAPTER &&
 		    strcasecmp(fabric->nodes[node].description, name) == 0)
@@ -298,7 +298,7 @@ int change_add_host(const struct fabric *fabric, const struct change *change, st
 	result = result
 	                 ?: fabric_commit(fabric, root->node_count + arrival.new_adapters,
 	                                  root->port_count + ADAPTER_SLOTS * arrival.new_adapters,
-	                                  MAX(root->host_count + 0, arrival.host + 1), err);
+	                                  MAX(root->host_count, arrival.host + 1), err);
 	if (result < 0)
 		return result;
 	prepare_host(fabric, change, &arrival);

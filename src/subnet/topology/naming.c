@@ -55,7 +55,8 @@ static bool is_reserved(const char *name)
 {
 	return matches("localhost", name) || matches("localhost.*", name) || matches("all", name) ||
 	       matches("none", name) || matches("default", name) ||
-	       !name[strspn(name, "0123456789.")] || has_guid_suffix(name);
+	       !name[strspn(name, "0123456789.")] ||
+	       text_to_number(name, UINT64_MAX, &(uint64_t){ 0 }) || has_guid_suffix(name);
 }
 
 bool naming_is_host_name(const char *name)

@@ -76,6 +76,7 @@ static void publish(struct ipoib *interface)
 
 	state->mtu = MAX(connected ? interface->settings.mtu : 0, state->datagram_mtu);
 	interface->link.flags = connected ? IPOIB_FLAG_RC : 0;
+	interface->link.gid = port_gid(interface->port);
 	connections_listen(interface, connected && state->carrier);
 	report->carrier = state->carrier;
 	report->connected_mode = connected;
@@ -226,8 +227,7 @@ int ipoib_open(struct ipoib_adapter *adapter, uint32_t port, uint16_t pkey, cons
 		ipoib_close(interface);
 		return -ENOMEM;
 	}
-	interface->link =
-		(struct ipoib_address){ 0, interface->endpoint->qpn, port_gid(interface->port) };
+	interface->link.qpn = interface->endpoint->qpn;
 	publish(interface);
 	*opened = interface;
 	return 0;
