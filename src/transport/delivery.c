@@ -123,12 +123,12 @@ void delivery_arrive(struct receiver *receiver, uint32_t port, const struct pack
 /* What only the owner may do before its responder runs. */
 static void prepare_responder(struct qp *qp, uint32_t port, const struct packet *packet)
 {
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	if (qp_takes_alternate(qp->hca->fabric, qp->shared, port, packet))
 		qp_migrate(qp);
 	else if (qp->shared->type == IBV_QPT_UD)
 		responder_release(responder_lock_as_owner(qp->hca, qp->shared));
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 }
 
 enum verdict delivery_respond(struct hca *hca, struct qp_record *qp, uint32_t port,
@@ -157,13 +157,13 @@ void delivery_to_own(struct qp *qp, uint32_t port, const struct packet *packet)
 		delivery_respond(hca, qp->shared, port, packet, hca->process->handle);
 		return;
 	}
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	if ((delivery.section = section_begin(&hca->memory, hca->process->handle))) {
 		completer_receive(&delivery, qp, packet);
 		section_end(delivery.section);
 	}
 	requester_run(qp);
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	link_call_flows(&hca->link, resume_waiting);
 }
 

@@ -32,12 +32,12 @@ NEVER_INLINE void notice_send(struct hca *hca, enum pool_id pool, const struct r
 
 bool qp_force_error(struct qp *qp)
 {
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	const bool running = qp->shared->state != IBV_QPS_RESET && qp->shared->state != IBV_QPS_ERR;
 
 	if (running)
 		qp_fail(qp);
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	return running;
 }
 
@@ -45,10 +45,10 @@ void qp_handle_failure(struct qp *qp)
 {
 	const uint32_t refusal = qp->shared->refusal;
 
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	if (qp->shared->state == IBV_QPS_ERR)
 		qp_fail(qp);
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	if (refusal != qp->refusal_heard)
 		event_raise(qp->sink, (enum ibv_event_type)(refusal & UINT8_MAX));
 	qp->refusal_heard = refusal;
@@ -61,11 +61,11 @@ static void notice_for_qp(struct qp *qp, const struct notice *notice)
 	} else if (notice->kind == NOTICE_QP_FAILED || qp->shared->state == IBV_QPS_ERR) {
 		qp_handle_failure(qp);
 	} else if (setting_get(port_host(qp->hca->fabric, qp->shared->port), SETTING_PEER_DEATH)) {
-		lock_acquire(&qp->lock);
+		qp_lock(qp);
 		qp->shared->requester.orphan_deadline =
 			process_now(qp->hca->process) + ORPHAN_GRACE;
 		requester_schedule(qp);
-		lock_release(&qp->lock);
+		qp_unlock(qp);
 	}
 }
 

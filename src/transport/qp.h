@@ -80,7 +80,8 @@ struct requester {
 	bool diverted; /* packets are going through the peer's inbox, and none may overtake them */
 	bool unreachable; /* because its memory is closed to us */
 	bool draining;
-	bool orphaned; /* failed because its peer was killed */
+	bool orphaned;       /* failed because its peer was killed */
+	_Atomic bool locked; /* shows the QP's lock to whoever inherits from a killed owner */
 	nsec_t ack_deadline, rnr_until, eager_until, orphan_deadline; /* zero if not waiting */
 	struct route route;
 };
@@ -180,6 +181,20 @@ struct qp {
 	struct xrcd *xrcd;
 	struct xrc_reference *reference;
 };
+
+static ALWAYS_INLINE void qp_lock(struct qp *qp)
+{
+	lock_acquire(&qp->lock);
+	atomic_store_explicit(&qp->shared->requester.locked, true, memory_order_relaxed);
+	atomic_signal_fence(memory_order_seq_cst);
+}
+
+static ALWAYS_INLINE void qp_unlock(struct qp *qp)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	atomic_store_explicit(&qp->shared->requester.locked, false, memory_order_relaxed);
+	lock_release(&qp->lock);
+}
 
 static inline uint64_t qp_key(uint32_t node, uint32_t number)
 {

@@ -17,7 +17,7 @@ static void shut_out_writers(struct cq *cq)
 {
 	list_for_each(struct qp, qp, &cq->hca->qps, link)
 		if (writes_to(qp, cq))
-			lock_acquire(&qp->lock);
+			qp_lock(qp);
 	list_for_each(struct qp, qp, &cq->hca->qps, link)
 		if (qp->recv_cq == cq)
 			responder_lock_as_owner(qp->hca, qp->shared);
@@ -31,7 +31,7 @@ static void admit_writers(struct cq *cq)
 		if (qp->recv_cq == cq)
 			responder_release(&qp->shared->responders[qp->shared->current]);
 		if (writes_to(qp, cq))
-			lock_release(&qp->lock);
+			qp_unlock(qp);
 	}
 }
 

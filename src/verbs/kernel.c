@@ -74,7 +74,7 @@ offset_t kernel_region_move(struct qp *qp, uint32_t key)
 
 	if (!block)
 		return 0;
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	struct responder *responder = responder_lock_as_owner(hca, qp->shared);
 
 	grace_period_wait_own(&hca->memory);
@@ -82,7 +82,7 @@ offset_t kernel_region_move(struct qp *qp, uint32_t key)
 	record->address = (uintptr_t)segment_at(segment, block);
 	record->in_segment = block;
 	responder_release(responder);
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	return block;
 }
 
@@ -124,7 +124,7 @@ bool qp_prolong_send(struct qp *qp, const struct ibv_sge *moved)
 {
 	const struct requester *requester = &qp->shared->requester;
 
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	struct send_request *request = send_slot(qp, requester->posted - 1);
 	const bool unfinished = requester->completed != requester->posted;
 	const bool failed = qp->shared->state != IBV_QPS_RTS;
@@ -134,7 +134,7 @@ bool qp_prolong_send(struct qp *qp, const struct ibv_sge *moved)
 		if (moved)
 			request->list[request->count - 1] = *moved;
 	}
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	return unfinished || failed;
 }
 
@@ -149,6 +149,18 @@ bool qp_handles_have_completion(const struct fabric *fabric, const struct qp_han
 	const struct cq_record *cq = pool_find(&fabric->segment, POOL_CQ, RACY_READ(handles->cq));
 
 	return cq && RACY_READ(ring_has_news(&fabric->segment, &cq->ring));
+}
+
+bool qp_handles_are_torn(const struct hca *hca, const struct qp_handles *handles, handle_t dead)
+{
+	const struct qp_record *qp = hca_find(hca, POOL_QP, handles->qp);
+
+	if (!qp)
+		return false;
+	const struct section *holder =
+		hca_find(hca, POOL_SECTION, qp->responders[qp->current].lock);
+
+	return qp->requester.locked || (holder && record_owner(&holder->record) == dead);
 }
 
 void qp_give_up(struct qp *qp)
@@ -193,14 +205,14 @@ static void resume(struct qp *qp)
 	struct qp_record *record = qp->shared;
 
 	responder_release(&record->responders[record->current]);
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	if (record->state == IBV_QPS_ERR) {
 		qp_fail(qp);
 	} else {
 		requester_rewind(&record->requester);
 		requester_run(qp);
 	}
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 }
 
 int qp_handles_adopt(struct hca *hca, const struct qp_handles *handles, struct pd *pd,

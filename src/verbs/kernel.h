@@ -49,6 +49,11 @@ struct qp_handles qp_handles_of(const struct qp *qp, uint32_t region_key);
 /* Whether a completion is waiting. Anyone may ask. */
 bool qp_handles_have_completion(const struct fabric *fabric, const struct qp_handles *handles);
 /*
+ * Whether `dead` was killed at work on the QP, as its helper thread may be at any time. Nobody can
+ * go on with such a QP: a packet may be half carried out, and the peer's responder still held.
+ */
+bool qp_handles_are_torn(const struct hca *hca, const struct qp_handles *handles, handle_t dead);
+/*
  * Giving up, which frees the QP's and the CQ's private halves, transferring and adopting need the
  * process's lock. `from` may be dead. Until the new owner adopts them, packets go to its inbox.
  */

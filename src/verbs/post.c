@@ -286,7 +286,7 @@ int qp_post_batch(struct qp *qp, const struct ibv_send_wr *requests)
 
 	if (unlikely(refusal))
 		return refusal;
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	const enum ibv_qp_state state = qp->shared->state;
 	const uint32_t posted = requester->posted;
 	const uint64_t posted_psn = requester->posted_psn;
@@ -303,7 +303,7 @@ int qp_post_batch(struct qp *qp, const struct ibv_send_wr *requests)
 		show_posted(qp, posted, result);
 	if (likely(!result))
 		start_posted(qp, state);
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	return result;
 }
 
@@ -319,7 +319,7 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *requests, struct ibv_send_wr
 		*bad = requests;
 		return result;
 	}
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	const enum ibv_qp_state state = qp->shared->state;
 	const uint32_t posted = qp->shared->requester.posted;
 
@@ -332,7 +332,7 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *requests, struct ibv_send_wr
 	if (unlikely(qp->shared->monitored))
 		show_posted(qp, posted, result);
 	start_posted(qp, state);
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	return result;
 }
 
@@ -378,10 +378,10 @@ int qp_post_recv(struct qp *qp, struct ibv_recv_wr *requests, struct ibv_recv_wr
 	lock_release(&qp->receive_lock);
 	/* If it fails just after this look, the notice of that flushes again. */
 	if (unlikely(record->state == IBV_QPS_ERR)) {
-		lock_acquire(&qp->lock);
+		qp_lock(qp);
 		if (record->state == IBV_QPS_ERR)
 			qp_fail(qp);
-		lock_release(&qp->lock);
+		qp_unlock(qp);
 	}
 	return result;
 }

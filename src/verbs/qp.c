@@ -213,7 +213,7 @@ static void withdraw(struct qp *qp)
 	struct hca *hca = qp->hca;
 	struct qp_record *record = qp->shared;
 
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	if (unlikely(qp->queued))
 		queued_before_state(qp, IBV_QPS_RESET);
 	record->number = 0;
@@ -221,7 +221,7 @@ static void withdraw(struct qp *qp)
 	             record_handle(&record->record));
 	qp_reset(qp);
 	record->cookie = NULL;
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	free_after_grace_period(&hca->memory,
 	                        &(struct deferred_free){ POOL_QP, &record->record,
 	                                                 .blocks = { record->requester.slots,

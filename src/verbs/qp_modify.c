@@ -326,9 +326,9 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 	if (result)
 		return result;
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	result = modify(qp, attr, mask);
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	return result;
 }
 
@@ -344,12 +344,12 @@ void qp_query(struct qp *qp, struct ibv_qp_attr *attr)
 	const bool ours = !qp->hca->process->inherited;
 
 	if (ours)
-		lock_acquire(&qp->lock);
+		qp_lock(qp);
 	*attr = record->attr;
 	attr->qp_state = attr->cur_qp_state = record->state;
 	attr->sq_psn = record->requester.high_psn & PSN_MASK;
 	attr->rq_psn = RACY_READ(record->responders[record->current].expected_psn);
 	attr->sq_draining = record->requester.draining;
 	if (ours)
-		lock_release(&qp->lock);
+		qp_unlock(qp);
 }

@@ -22,9 +22,9 @@ static void stop(struct qp *qp)
 {
 	qp->told_of_removal = true;
 	if (qp->shared->user_space) {
-		lock_acquire(&qp->lock);
+		qp_lock(qp);
 		qp_halt(qp);
-		lock_release(&qp->lock);
+		qp_unlock(qp);
 	} else if (qp->shared->type != IBV_QPT_UD) {
 		qp_force_error(qp);
 	}

@@ -3,15 +3,18 @@
 #include "support/sim.h"
 
 #include "cm/cma/header.h"
+#include "transport/responder/responder.h"
 #include "ulp/sdp/socket.h"
 
 #include <poll.h>
 #include <string.h>
+#include <sys/wait.h>
 
 enum {
 	SERVICE = 5001,
 	THRESHOLD = 65536,
 	PATTERN = 1 << 20,
+	QUEUED = 20000, /* more than a new connection has credit for */
 	CLIENT = 0,
 	SERVER = 1,
 };
@@ -503,6 +506,116 @@ static void a_death_inside_a_socket_loses_no_byte(void **state UNUSED)
 	assert_int_equal(pool_live_count(&sim->fabric.segment, POOL_SDP_SOCKET), 2);
 }
 
+static unsigned completions_left;
+
+static void die_at_last_completion(struct completion_hook *hook UNUSED, offset_t context UNUSED,
+                                   bool solicited UNUSED)
+{
+	if (!--completions_left)
+		_exit(1);
+}
+
+/* The client's helper thread runs until it has made that many completions. True if it died there.
+ */
+static bool kill_helper_after(unsigned completions)
+{
+	struct stack *client = ends[CLIENT].stack;
+	const pid_t helper = fork();
+	int status;
+
+	if (!helper) {
+		completions_left = completions;
+		hca_set_completion_hook(client->hca,
+		                        &(struct completion_hook){ die_at_last_completion });
+		process_service(&client->process);
+		_exit(0);
+	}
+	assert_true(waitpid(helper, &status, 0) == helper && WIFEXITED(status));
+	pool_for_each(struct section, section, &sim->fabric.segment, POOL_SECTION)
+		if (record_owner(&section->record) == client->process.handle)
+			section->thread = helper;
+	sim_kill(sim, client);
+	return WEXITSTATUS(status);
+}
+
+/* `leave_work` writes QUEUED bytes, and leaves the client's QP with something to do. */
+static void kill_helper_at_each_completion(void (*leave_work)(void))
+{
+	unsigned completions = 0;
+
+	for (bool struck = true; struck; ends[CLIENT].stack = sim_join(sim, "n1")) {
+		connect_pair(ends);
+		leave_work();
+		struck = kill_helper_after(++completions);
+		sim_advance(sim, 10 * SEC);
+		assert_int_equal(get_all(&ends[SERVER], QUEUED), 0);
+		close_end(&ends[SERVER]);
+		sim_advance(sim, SEC);
+		assert_int_equal(pool_live_count(&sim->fabric.segment, POOL_SDP_SOCKET), 1);
+	}
+	assert_true(completions > 1);
+}
+
+static void put_unsettled(void)
+{
+	struct transfer transfer;
+
+	sdp_send_step(ends[CLIENT].socket, begin(&transfer, pattern, QUEUED, false));
+	assert_int_equal(transfer.io.done, QUEUED);
+}
+
+/* As while its socket changes hands. Packets then go to its inbox. */
+static struct responder *hold_responder(const struct end *end)
+{
+	return responder_lock_as_owner(end->stack->hca, end->socket->qp->shared);
+}
+
+static void leave_sends_behind_an_answer(void)
+{
+	struct responder *responder = hold_responder(&ends[SERVER]);
+
+	put_unsettled();
+	responder_release(responder);
+	process_service(&listener.stack->process);
+}
+
+static void leave_sends_to_repeat(void)
+{
+	struct port *port = &sim->fabric.ports[sim->fabric.hosts[0].main_port];
+
+	port->state = PORT_DOWN;
+	sim->fabric.root->link_epoch++;
+	put_unsettled();
+	port->state = PORT_ACTIVE;
+	sim->fabric.root->link_epoch++;
+	sim->now = ends[CLIENT].socket->qp->shared->requester.ack_deadline;
+}
+
+static void leave_credit_to_receive(void)
+{
+	struct responder *responder = hold_responder(&ends[CLIENT]);
+
+	put_unsettled();
+	process_service(&listener.stack->process);
+	assert_true(connection_of(ends[SERVER].socket)->send_count);
+	responder_release(responder);
+}
+
+static void nor_does_one_while_the_helper_sends(void **state UNUSED)
+{
+	kill_helper_at_each_completion(leave_sends_behind_an_answer);
+}
+
+static void or_sends_again(void **state UNUSED)
+{
+	kill_helper_at_each_completion(leave_sends_to_repeat);
+}
+
+static void or_receives(void **state UNUSED)
+{
+	kill_helper_at_each_completion(leave_credit_to_receive);
+}
+
 static void a_shared_socket_is_the_supervisor_s(void **state UNUSED)
 {
 	connect_pair(ends);
@@ -900,6 +1013,9 @@ int main(void)
 		TEST(a_death_in_accept_ends_only_a_connection_that_was_taken),
 		TEST(a_last_holder_that_dies_before_telling_the_owner_closes_it),
 		TEST(a_death_inside_a_socket_loses_no_byte),
+		TEST(nor_does_one_while_the_helper_sends),
+		TEST(or_sends_again),
+		TEST(or_receives),
 		TEST(a_shared_socket_is_the_supervisor_s),
 		TEST(its_bytes_do_not_cross_a_pulled_cable),
 		TEST(a_reader_waits_for_the_supervisor_to_learn_of_a_death),

@@ -233,11 +233,11 @@ static bool review_all(struct queued_link *link, bool waiting)
 
 	for (struct queued_qp *queued = next_holding(link, &link->holding), *next;
 	     queued && !(ended && waiting); queued = next) {
-		lock_acquire(&queued->qp->lock);
+		qp_lock(queued->qp);
 		ended |= review(queued, now, waiting);
 		next = next_holding(link, &queued->link);
 		settle(link, queued);
-		lock_release(&queued->qp->lock);
+		qp_unlock(queued->qp);
 	}
 	if (ended)
 		link_call_flows(&link->hca->link, resume_waiting);

@@ -150,14 +150,14 @@ static bool may_send_soon(const struct qp *qp, const struct qp_record *peer)
 
 static void add_qp(struct outlook *outlook, struct qp *qp)
 {
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	const struct qp_record *peer = queued_peer(qp);
 
 	outlook->possible |= is_connected(qp);
 	outlook->under_way |=
 		qp->queued->start.kind || qp->queued->answer.kind || may_send_soon(qp, peer);
 	outlook->peer = peer ? record_owner(&peer->record) : outlook->peer;
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 }
 
 static struct outlook look_for_completion(const struct pause *pause)
@@ -234,7 +234,7 @@ static struct outlook look_for_message(const struct pause *pause)
 	end_brief_holds(pause->hca);
 	if (!qp)
 		return outlook;
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	const struct qp_record *peer = queued_peer(qp);
 
 	outlook.possible = is_connected(qp);
@@ -245,7 +245,7 @@ static struct outlook look_for_message(const struct pause *pause)
 		                    RACY_READ(peer->requester.completed != peer->requester.posted);
 		outlook.peer = record_owner(&peer->record);
 	}
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	return outlook;
 }
 

@@ -126,10 +126,10 @@ static void for_each_qp(struct hca *hca, void (*act)(struct qp *qp))
 		for (struct backoff wait = { .sleep_for = LOCK_WAIT }; qp->lock.held;)
 			if (!backoff_pause(&wait))
 				return;
-		lock_acquire(&qp->lock);
+		qp_lock(qp);
 		if (qp->queued)
 			act(qp);
-		lock_release(&qp->lock);
+		qp_unlock(qp);
 	}
 }
 

@@ -107,10 +107,10 @@ void requesters_retry_rnr(struct hca *hca)
 	list_for_each(struct qp, qp, &batch, rnr_link) {
 		list_remove(&qp->rnr_link);
 		pthread_mutex_unlock(&hca->rnr.lock);
-		lock_acquire(&qp->lock);
+		qp_lock(qp);
 		end_wait_if_posted(qp, now);
 		requester_run(qp);
-		lock_release(&qp->lock);
+		qp_unlock(qp);
 		pthread_mutex_lock(&hca->rnr.lock);
 	}
 	pthread_mutex_unlock(&hca->rnr.lock);
@@ -173,7 +173,7 @@ void requester_expire(struct timer *timer)
 	struct link *link = &qp->hca->link;
 	const nsec_t now = process_now(qp->hca->process);
 
-	lock_acquire(&qp->lock);
+	qp_lock(qp);
 	qp->timer_due = 0;
 	if (is_due(requester->orphan_deadline, now))
 		give_up_on_peer(qp);
@@ -189,6 +189,6 @@ void requester_expire(struct timer *timer)
 	end_wait_if_posted(qp, now);
 	requester_run(qp);
 	requester_schedule(qp);
-	lock_release(&qp->lock);
+	qp_unlock(qp);
 	link_call_flows(&qp->hca->link, resume_waiting);
 }

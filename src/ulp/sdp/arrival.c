@@ -149,7 +149,7 @@ static void take_message(struct sdp_socket *socket, unsigned index, uint32_t len
 static void take_completion(struct sdp_socket *socket, const struct ibv_wc *completion)
 {
 	struct connection *connection = connection_of(socket);
-	const struct send_request *oldest = &connection->sends[connection->first_send];
+	const struct pending_send *oldest = &connection->sends[connection->first_send];
 
 	if (unlikely(completion->status != IBV_WC_SUCCESS)) {
 		if (unsent_overtakes_dreq(socket))

@@ -212,7 +212,7 @@ bool sdp_is_owned(const struct sdp_socket *socket)
 }
 
 /*
- * Its owner was killed inside it, so its QP and buffers are freed with that process's others. The
+ * Its owner was killed inside it or its QP, so that and the buffers are freed with the process. The
  * queue stays for the peer. The owner was the only holder, so the stream then ends as after close.
  */
 static void close_torn(const struct fabric *fabric, struct socket_record *record)
@@ -244,7 +244,8 @@ static void inherit(struct sdp *sdp, struct socket_record *record, handle_t dead
 
 	if (record->host >= fabric->root->host_count || fabric->hosts[record->host].powered_off)
 		return;
-	if (record->busy || record->state == SDP_CONNECTING)
+	if (record->busy || record->state == SDP_CONNECTING ||
+	    qp_handles_are_torn(sdp->hca, &record->connection.qp_handles, dead))
 		close_torn(fabric, record);
 	cm_inherit(sdp->cm, record->connection.cm_connection, dead);
 	transfer(sdp, record, dead, sdp->process->handle);

@@ -114,7 +114,7 @@ struct sink {
 };
 
 /* A work request that was not finished at once. */
-struct send_request {
+struct pending_send {
 	enum {
 		SEND_MESSAGE,
 		SEND_READ,
@@ -142,7 +142,7 @@ struct connection {
 	uint32_t probe_mark;
 	nsec_t probe_at, shrink_at, abort_at; /* zero if not due */
 	uint8_t first_send, send_count;
-	struct send_request sends[SENDS];
+	struct pending_send sends[SENDS];
 	struct source source;
 	struct sink sink;
 };
@@ -484,7 +484,7 @@ void transmit_data(struct sdp_socket *socket, const void *payload, uint32_t leng
 /* A Read, a Write or a probe. transmit_finish follows, perhaps at once. */
 void transmit_rdma(struct sdp_socket *socket, int kind, struct ibv_sge local,
                    const struct offer *remote);
-void transmit_finish(struct sdp_socket *socket, const struct send_request *pending);
+void transmit_finish(struct sdp_socket *socket, const struct pending_send *pending);
 /* Control messages, queued data, and credit. */
 void transmit_due(struct sdp_socket *socket);
 

@@ -33,12 +33,12 @@ bool transmit_is_clear(const struct sdp_socket *socket)
 	return source->queue.size == source->posted && data_may_leave(socket);
 }
 
-static struct send_request *next_send(struct connection *connection)
+static struct pending_send *next_send(struct connection *connection)
 {
 	return &connection->sends[(connection->first_send + connection->send_count) % SENDS];
 }
 
-void transmit_finish(struct sdp_socket *socket, const struct send_request *pending)
+void transmit_finish(struct sdp_socket *socket, const struct pending_send *pending)
 {
 	struct connection *connection = connection_of(socket);
 	struct source *source = &connection->source;
@@ -76,7 +76,7 @@ static bool copy_to_queue(struct sdp_socket *socket, struct ibv_sge *payload)
 static void post(struct sdp_socket *socket, struct ibv_send_wr *request, struct ibv_sge *borrowed)
 {
 	struct connection *connection = connection_of(socket);
-	struct send_request *pending = next_send(connection);
+	struct pending_send *pending = next_send(connection);
 
 	if (unlikely(socket_post(socket, request))) {
 		socket_reset(socket);
@@ -109,7 +109,7 @@ static void send_message(struct sdp_socket *socket, struct sdp_message *message,
                          struct ibv_sge payload, bool borrowed)
 {
 	struct connection *connection = connection_of(socket);
-	struct send_request *pending = next_send(connection);
+	struct pending_send *pending = next_send(connection);
 	const uint32_t header = (uint32_t)sdp_header_size(message->mid);
 	struct ibv_sge list[] = { { segment_offset(&socket->sdp->fabric->segment, pending->header),
 		                    header, connection->qp_handles.region_key },
@@ -166,7 +166,7 @@ void transmit_data(struct sdp_socket *socket, const void *payload, uint32_t leng
 void transmit_rdma(struct sdp_socket *socket, int kind, struct ibv_sge local,
                    const struct offer *remote)
 {
-	struct send_request *pending = next_send(connection_of(socket));
+	struct pending_send *pending = next_send(connection_of(socket));
 
 	pending->kind = kind;
 	pending->length = local.length;

@@ -1,6 +1,6 @@
 /*
  * Accepted bytes that their sender cannot send, as a kernel would have. A process that is killed
- * inside a socket leaves its QP in no state to go on, and a stopped one keeps its QP. The send
+ * inside a socket or its QP leaves that in no state to go on, and a stopped one keeps it. The send
  * queue is whole at every instruction, though, so the other end reads that from the segment: when
  * the reset has crossed the fabric, when its own QP fails before that and the path is clear, or
  * when the supervisor finds the sender stopped and the path clear.
