@@ -72,6 +72,18 @@ class Paths(Looking):
             find /sys/devices -name node_desc -exec cat {} +"""
         self.assertEqual(self.sh(script), ["n2 mlx5_0"] * 8)
 
+    def test_a_path_may_climb_out_of_any_directory_as_in_linux(self) -> None:
+        (self.fabric.folder / "link").symlink_to("/usr")
+        rest = "sys/class/infiniband/mlx5_0/node_desc"
+        script = f"""
+            cat /usr/../{rest} /proc/../{rest} {self.fabric.folder}/link/../{rest}
+            stat -c %F /usr/../dev/infiniband/uverbs0
+            ls /usr/../sys/class //sys/class | grep -cx infiniband
+            test -e /missing/../{rest} || test -e /etc/passwd/../../{rest} || echo none"""
+        self.assertEqual(
+            self.sh(script), [*["n2 mlx5_0"] * 3, "character special file", "2", "none"]
+        )
+
     def test_the_machines_directories_keep_their_entries_and_gain_ours(self) -> None:
         require("python3")
         bare = self.fabric.execute("ls", "-a", "/sys/class/net").stdout.split()

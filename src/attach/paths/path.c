@@ -86,12 +86,17 @@ static bool is_distinctive(const char *part)
 	}
 }
 
+bool path_may_be_kernels(const char *path)
+{
+	return path[1] == '/' || path[1] == '.' || is_under(path, "/sys") ||
+	       is_under(path, "/dev") || path_climbs(path);
+}
+
 bool path_is_suspect(const char *path)
 {
 	if (path_is_null(path))
 		return false;
-	if (path[0] == '/' && path[1] != '/' && path[1] != '.' && !path_after(path, "/sys/") &&
-	    !path_after(path, "/dev/"))
+	if (path[0] == '/' && !path_may_be_kernels(path))
 		return false;
 	if (path[0] && path[0] != '/' &&
 	    atomic_load_explicit(&working_in_tree, memory_order_relaxed))
@@ -137,6 +142,16 @@ static bool find_directory(int directory, char path[PATH_MAX])
 	return path[0] == '/';
 }
 
+/* Only the kernel knows the parent of what may be a link, or missing. */
+static bool find_parent(char path[PATH_MAX])
+{
+	const int parent = sys_open(AT_FDCWD, strcat(path, "/.."), O_PATH);
+	const bool found = parent >= 0 && find_directory(parent, path);
+
+	sys_close(parent);
+	return found;
+}
+
 /*
  * Appends `path` to `plain`, which has no links in it, without empty and dot parts. Once it is in
  * our tree the rest stays as it is, for the kernel to follow the links there.
@@ -144,6 +159,7 @@ static bool find_directory(int directory, char path[PATH_MAX])
 static bool append_plainly(char plain[PATH_MAX], const char *path)
 {
 	size_t used = strcmp(plain, "/") == 0 ? 0 : strlen(plain);
+	bool is_resolved = true;
 
 	if (used + 1 + strlen(path) >= PATH_MAX)
 		return false;
@@ -151,7 +167,13 @@ static bool append_plainly(char plain[PATH_MAX], const char *path)
 	while (*(path += strspn(path, "/"))) {
 		const size_t length = strcspn(path, "/");
 
-		if (is_under(path, "..")) {
+		if (is_under(path, "..") && !is_resolved) {
+			if (!find_parent(plain) || strlen(plain) + strlen(path) >= PATH_MAX)
+				return false;
+			used = plain[1] ? strlen(plain) : 0;
+			plain[used] = '\0';
+			is_resolved = true;
+		} else if (is_under(path, "..")) {
 			used = used ? (size_t)(strrchr(plain, '/') - plain) : 0;
 			plain[used] = '\0';
 		} else if (!is_under(path, ".")) {
@@ -160,6 +182,8 @@ static bool append_plainly(char plain[PATH_MAX], const char *path)
 				strcpy(plain + used, path + length);
 				return true;
 			}
+			/* The machine may lack the directories of /sys that lead to ours. */
+			is_resolved = is_under(plain, "/sys");
 		}
 		path += length;
 	}

@@ -14,8 +14,8 @@ static inline bool path_is_null(const char *path)
 }
 
 /*
- * Whether an absolute path is neither ours, suspect nor the boot ID, by its first letter. It has no
- * branch, since after a system call each one is mispredicted.
+ * Whether an absolute path is neither ours nor the boot ID, nor suspect unless it climbs, by its
+ * first letter. It has no branch, since after a system call each one is mispredicted.
  */
 static inline bool path_starts_elsewhere(const char *path)
 {
@@ -26,6 +26,19 @@ static inline bool path_starts_elsewhere(const char *path)
 
 	return !MAY_BE_OURS[(unsigned char)path[1]];
 }
+
+/* Whether it has two dots in a row. Likewise, its one branch is the loop's. */
+static inline bool path_climbs(const char *path)
+{
+	bool found = false;
+
+	for (; *path; path++)
+		found |= (path[0] == '.') & (path[1] == '.');
+	return found;
+}
+
+/* Whether an absolute path may be a spelling of something in /sys or /dev. */
+bool path_may_be_kernels(const char *path);
 
 /* For an absolute path in its plain form. It only compares text, and takes NULL. */
 bool path_is_ours(const char *path);

@@ -64,7 +64,7 @@ static const char *shared_path(int directory, const char *path)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct stat status;
 
-	if ((path[0] == '/' && !path_after(path, "/sys") && !path_after(path, "/dev")) ||
+	if ((path[0] == '/' && !path_may_be_kernels(path)) ||
 	    sys(newfstatat, directory, path, &status, AT_EMPTY_PATH) < 0 ||
 	    major(status.st_dev) != 0)
 		return NULL;
@@ -267,8 +267,8 @@ static void glob_close(void *directory)
 EXPORT int glob(const char *pattern, int flags, int (*failed)(const char *, int), glob_t *found)
 {
 	if (!path_is_null(pattern) && found && !(flags & GLOB_ALTDIRFUNC) &&
-	    (path_is_suspect(pattern) || path_is_ours(pattern) || path_after(pattern, "/sys/") ||
-	     path_after(pattern, "/dev/"))) {
+	    (path_is_suspect(pattern) || path_is_ours(pattern) ||
+	     (pattern[0] == '/' && path_may_be_kernels(pattern)))) {
 		found->gl_opendir = glob_open;
 		found->gl_readdir = glob_read;
 		found->gl_closedir = glob_close;

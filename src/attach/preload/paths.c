@@ -45,7 +45,7 @@ static ALWAYS_INLINE bool is_plain(const char *path)
 		return true;
 	if (path[0] != '/')
 		return likely(!path_is_suspect(path));
-	return likely(path_starts_elsewhere(path)) ||
+	return likely(path_starts_elsewhere(path) && !path_climbs(path)) ||
 	       (!path_is_suspect(path) && !path_is_ours(path) && !path_is_boot_id(path));
 }
 
