@@ -135,6 +135,7 @@ class Installed(FabricTest):
         names = set(re.findall(r"\]\((?!https?:)([^)#]+)", README))
         self.assertIn("CHANGELOG.md", names)
         self.assertLessEqual({*map(Path, names)}, files_in(self.prefix / "share/doc/softband"))
+        self.assertTrue((self.usr / "share/doc/softband/CHANGELOG.md").exists())
 
     def test_no_file_names_the_checkout_or_the_first_prefix(self) -> None:
         files = [top / name for top in (self.prefix, self.usr) for name in files_in(top)]
