@@ -37,7 +37,8 @@ def classes(module: str, system: list[str]) -> dict[str, type]:
         members: dict[str, object] = {test: None for test in every}
         for test in chosen:
             del members[f"test_{test}"]
-        made[name] = type(name, (base,), {**members, "__module__": module, "system": system})
+        members.update(__module__=module, system=system)
+        made[name] = type(name, (base,), members)
     return made
 
 
