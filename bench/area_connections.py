@@ -58,8 +58,8 @@ PLAIN = connect_rate("connect")
 VETO = "n2 tavor_quirk=on"
 
 ROWS = [
-    Row(PLAIN, "/s", Probe("loopback TCP", tcp_rate), target=at_least(1), goal=at_least(3)),
-    Row(connect_rate("connect, vetoed", VETO), "/s", PLAIN, target=at_least(0.95)),
+    Row(PLAIN, "/s", Probe("loopback TCP", tcp_rate), at_least(5)),
+    Row(connect_rate("connect, vetoed", VETO), "/s", PLAIN, goal=at_least(0.95)),
     Row(connect_rate("connect, vetoed, no memory", VETO, "n1 cm.memory=off"), "/s", PLAIN),
-    Row(Probe(f"cmtime, {HELD:,} held", kilobytes_per_connection), "KB each", target=at_most(32)),
+    Row(Probe(f"cmtime, {HELD:,} held", kilobytes_per_connection), "KB each", goal=at_most(32)),
 ]

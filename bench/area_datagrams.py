@@ -21,6 +21,6 @@ ROWS = [
         connect_rate("connect, under OpenSM", opensm=True),
         "/s",
         PLAIN,
-        target=at_least(0.8),
+        goal=at_least(0.8),
     ),
 ]

@@ -47,8 +47,8 @@ def cable_change_ms(fabric: Fabric) -> float:
 
 
 ROWS = [
-    Row(Probe("fabric start-up", start_up_ms), "ms", target=at_most(50)),
-    Row(Probe("fabric idle CPU", idle_cpu_us), "us/s", target=at_most(0)),
-    Row(Probe("fabric idle memory", idle_megabytes), "MB", target=at_most(20)),
-    Row(Probe("cable change, 2,048 hosts with 8 rails", cable_change_ms), "ms", target=at_most(100)),
+    Row(Probe("fabric start-up", start_up_ms), "ms", goal=at_most(50)),
+    Row(Probe("fabric idle CPU", idle_cpu_us), "us/s", goal=at_most(0)),
+    Row(Probe("fabric idle memory", idle_megabytes), "MB", goal=at_most(20)),
+    Row(Probe("cable change, 2,048 hosts with 8 rails", cable_change_ms), "ms", goal=at_most(100)),
 ]

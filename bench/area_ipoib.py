@@ -109,10 +109,10 @@ VETH_RATE = Probe("veth", lambda fabric: gigabits(over_veth(fabric, *IPERF)))
 ROUND_TRIP = Probe("IPoIB ping", lambda fabric: microseconds(over_ipoib(fabric, "connected", *PING)))
 
 ROWS = [
-    Row(rate("connected"), "Gbit/s", VETH_RATE, target=at_least(0.8)),
-    Row(rate("datagram"), "Gbit/s", VETH_RATE, target=at_least(0.3)),
+    Row(rate("connected"), "Gbit/s", VETH_RATE, goal=at_least(0.8)),
+    Row(rate("datagram"), "Gbit/s", VETH_RATE, goal=at_least(0.3)),
     Row(ROUND_TRIP, "us"),
-    Row(Probe("IPoIB driver, idle", idle_megabytes), "MB", target=at_most(20)),
-    Row(Probe("IPoIB driver, idle wake-ups", idle_wakeups), "/s", target=at_most(0)),
-    Row(Probe(f"IPoIB, {PEERS} peers", kilobytes_per_peer), "KB each", target=at_most(64)),
+    Row(Probe("IPoIB driver, idle", idle_megabytes), "MB", goal=at_most(20)),
+    Row(Probe("IPoIB driver, idle wake-ups", idle_wakeups), "/s", goal=at_most(0)),
+    Row(Probe(f"IPoIB, {PEERS} peers", kilobytes_per_peer), "KB each", goal=at_most(64)),
 ]

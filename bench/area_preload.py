@@ -38,12 +38,12 @@ def malloc_row(name: str, regions: int, bound: float) -> Row:
         return 100 * (median(mine / theirs for mine, theirs in zip(ours, plain)) - 1)
 
     probe = Probe(f"preload: added to malloc and free, {name}", added_percent)
-    return Row(probe, "%", target=at_most(bound))
+    return Row(probe, "%", goal=at_most(bound))
 
 
 ROWS = [
-    Row(Probe("preload: added to a start", added_to("bystander", "start")), "ms", target=at_most(2)),
-    Row(Probe("preload: added to an open", added_to_open_percent), "%", target=at_most(3)),
+    Row(Probe("preload: added to a start", added_to("bystander", "start")), "ms", goal=at_most(2)),
+    Row(Probe("preload: added to an open", added_to_open_percent), "%", goal=at_most(3)),
     malloc_row("no region", 0, 2),
     malloc_row("100,000 regions", 100_000, 10),
     Row(Probe("seccomp: added to a Go start", added_to("bystander", "start", "go_facts", "nothing")), "ms"),

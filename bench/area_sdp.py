@@ -12,7 +12,7 @@ from pathlib import Path
 from network import Network
 from rig import Fabric, Process, Word, free_port
 from rows import Bound, Probe, Row, at_least, at_most, number_in
-from stock import sockperf
+from stock import on_one_cpu, sockperf
 
 RSOCKETS = next(Path("/usr/lib").glob("*/rsocket/librspreload.so"), Path("librspreload.so"))
 N2 = "127.11.0.2"
@@ -147,6 +147,14 @@ def crowded(work: Work) -> Work:
     return beside_hogs
 
 
+def one_cpu(work: Work) -> Work:
+    def confined(fabric: Fabric, carrier: Carrier) -> float:
+        with on_one_cpu():
+            return work(fabric, carrier)
+
+    return confined
+
+
 def kilobytes_per_connection(fabric: Fabric) -> float:
     """Both ends together: the fabric's files, and all else that the two processes gain."""
     port = free_port()
@@ -161,11 +169,11 @@ def probe(name: str, work: Work, carrier: Carrier) -> Probe:
     return Probe(name, lambda fabric: work(fabric, carrier))
 
 
-def rows(name: str, unit: str, work: Work, target: Bound | None, *peers: Carrier) -> list[Row]:
-    """The target is against the first peer."""
+def rows(name: str, unit: str, work: Work, goal: Bound | None, *peers: Carrier) -> list[Row]:
+    """The goal is against the first peer."""
     ours = probe(f"SDP {name}", work, SDP)
     return [
-        Row(ours, unit, probe(peer.name, work, peer), target if peer is peers[0] else None)
+        Row(ours, unit, probe(peer.name, work, peer), goal if peer is peers[0] else None)
         for peer in peers
     ]
 
@@ -178,8 +186,7 @@ def zero_copy_row(how: str, kilobytes: int) -> Row:
 
 
 VETO = "n2 tavor_quirk=on"
-CONNECT = rows("connect, echo, close", "/s", connect, at_least(1), TCP, RS)
-CONNECT[0] = replace(CONNECT[0], goal=at_least(3))
+CONNECT = rows("connect, echo, close", "/s", connect, at_least(3), TCP, RS)
 VETOED = {"remembered veto": sdp(VETO), "veto every time": sdp(VETO, "n1 cm.memory=off")}
 
 ROWS = [
@@ -190,6 +197,7 @@ ROWS = [
     *rows("redis GET, 50 clients", "/s", redis(50, 150_000), at_least(1.5), TCP),
     # None of those programs runs on rsockets, so these stand in for them.
     *rows("ping-pong, 64 B", "us", plain_ping_pong, None, TCP, RS),
+    *rows("ping-pong, 64 B, one CPU", "us", one_cpu(plain_ping_pong), at_most(1), TCP),
     *rows("writes of 128 KiB", "Gbit/s", bulk("write", 128 << 10), None, TCP, RS),
     *rows("writes of 128 KiB, relayed", "Gbit/s", relayed, None, TCP),
     *rows("ping-pong, 64 B, shared", "us", shared(plain_ping_pong), None, TCP),
@@ -202,6 +210,6 @@ ROWS = [
         for name, carrier in VETOED.items()
     ],
     *rows("redis GET, 1 client, crowded", "/s", crowded(redis(1, 10_000)), at_least(1), TCP),
-    Row(Probe(f"SDP, {HELD:,} idle", kilobytes_per_connection), "KB each", target=at_most(64)),
+    Row(Probe(f"SDP, {HELD:,} idle", kilobytes_per_connection), "KB each", goal=at_most(64)),
     *[zero_copy_row(how, size) for how, size in (("write", 256), ("write", 16384), ("sendfile", 16384))],
 ]

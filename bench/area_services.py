@@ -1,21 +1,14 @@
-"""Datagrams, shared receive queues and XRC beside plain RC, and atomics beside what bounds them."""
+"""Datagrams, shared receive queues and XRC beside plain RC, and the rate of atomics."""
 
-from area_verbs import PING_PONGS, UCX_TYPICAL, latency, message_rate, perftest, ucx
+from area_verbs import PING_PONGS, SEND_LATENCY, message_rate, perftest
 from rig import Word
-from rows import Probe, Row, at_least, at_most
-from stock import PERFTEST_RATE, PERFTEST_TYPICAL, loopback_sockperf
-
-ATOMICS = 50_000
-RC_LATENCY = latency("ib_send_lat")
+from rows import Row, at_least, at_most
+from stock import PERFTEST_RATE, PERFTEST_TYPICAL
 
 
 def send_latency(note: str, *more: Word) -> Row:
     ours = perftest(f"ib_send_lat 8 B, {note}", "ib_send_lat", 8, PING_PONGS, PERFTEST_TYPICAL, *more)
-    return Row(ours, "us", RC_LATENCY, goal=at_most(1.5))
-
-
-def atomics(name: str, program: str, column: int, shared: bool = False) -> Probe:
-    return perftest(name, program, 8, ATOMICS, column, shared=shared)
+    return Row(ours, "us", SEND_LATENCY, goal=at_most(1.5))
 
 
 ROWS = [
@@ -28,16 +21,5 @@ ROWS = [
         message_rate("own queue", 1),
         goal=at_least(0.7),
     ),
-    Row(
-        atomics("ib_atomic_lat", "ib_atomic_lat", PERFTEST_TYPICAL),
-        "us",
-        Probe("TCP round trip", loopback_sockperf("--tcp", more=("--full-rtt",))),
-        goal=at_most(1),
-    ),
-    Row(
-        atomics("ib_atomic_lat, shared mapping", "ib_atomic_lat", PERFTEST_TYPICAL, shared=True),
-        "us",
-        ucx("ucp_fadd", 8, PING_PONGS, UCX_TYPICAL),
-    ),
-    Row(atomics("ib_atomic_bw", "ib_atomic_bw", PERFTEST_RATE), "M/s"),
+    Row(perftest("ib_atomic_bw", "ib_atomic_bw", 8, 1_000_000, PERFTEST_RATE, "--noPeak"), "M/s"),
 ]

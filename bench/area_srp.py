@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rig import Fabric, Process, wait_until
-from rows import Probe, Row, at_least, at_most, number_in
+from rows import Bound, Probe, Row, at_least, at_most, number_in
 
 DISK_SIZE = 256 << 20
 SECONDS = 0.5
@@ -59,7 +59,7 @@ def by_file_plugin(fabric: Fabric, size: int, depth: int) -> float:
     return fio(fabric, size, depth)
 
 
-def read_rows(name: str, size: int, depth: int, factor: float) -> list[Row]:
+def read_rows(name: str, size: int, depth: int, factor: float, nbd: Bound | None = None) -> list[Row]:
     unit, scale = ("IOPS", 1.0) if size == 4096 else ("GB/s", size / 1e9)
 
     def probe(title: str, way: Callable[[Fabric, int, int], float]) -> Probe:
@@ -67,8 +67,8 @@ def read_rows(name: str, size: int, depth: int, factor: float) -> list[Row]:
 
     peer = probe("nbdkit file", by_file_plugin)
     return [
-        Row(probe(f"SRP library, {name}", by_library), unit, peer, target=at_least(factor)),
-        Row(probe(f"SRP through NBD, {name}", by_nbd), unit, peer),
+        Row(probe(f"SRP library, {name}", by_library), unit, peer, goal=at_least(factor)),
+        Row(probe(f"SRP through NBD, {name}", by_nbd), unit, peer, nbd),
     ]
 
 
@@ -92,11 +92,11 @@ LOGIN = logins("SRP login")
 VETO = "n2 tavor_quirk=on"
 
 ROWS = [
-    *read_rows("4 KiB at depth 32", 4096, 32, 3),
+    *read_rows("4 KiB at depth 32", 4096, 32, 3, nbd=at_least(1)),
     *read_rows("4 KiB at depth 1", 4096, 1, 5),
     *read_rows("1 MiB at depth 4", 1 << 20, 4, 2),
     Row(LOGIN, "/s"),
     Row(logins("SRP login, vetoed", VETO), "/s", LOGIN),
     Row(logins("SRP login, vetoed, no memory", VETO, "n1 cm.memory=off"), "/s", LOGIN),
-    Row(Probe("SRP target's memory", target_megabytes), "MB", target=at_most(64)),
+    Row(Probe("SRP target's memory", target_megabytes), "MB", goal=at_most(64)),
 ]

@@ -84,9 +84,9 @@ def cost_rows(what: str, cost: Callable[[Fabric, Path], float], unit: str, most:
 
     large = share(f"subnet {what} by table size, {TENFOLD}", tenfold)
     return [
-        Row(total(CLUSTER, cluster), unit, target=at_most(most)),
+        Row(total(CLUSTER, cluster), unit, goal=at_most(most)),
         Row(total(TENFOLD, tenfold), unit),
-        Row(large, f"{unit}/M entries", share(CLUSTER, cluster), target=at_most(1)),
+        Row(large, f"{unit}/M entries", share(CLUSTER, cluster), goal=at_most(1)),
     ]
 
 
@@ -95,18 +95,18 @@ ROWS = [
         Probe(f"subnet sweep by OpenSM, {CLUSTER}", sweep_on_softband),
         "ms",
         Probe("ibsim", sweep_on_ibsim),
-        target=at_most(1),
+        goal=at_most(1),
     ),
     *cost_rows("ready", ready_ms, "ms", 200),
     *cost_rows("memory", ready_megabytes, "MB", 50),
     Row(
         Probe(f"subnet ready, {RAILS}", lambda fabric: ready_ms(fabric, *RAILS_OPTIONS)),
         "ms",
-        target=at_most(1000),
+        goal=at_most(1000),
     ),
     Row(
         Probe(f"subnet memory, {RAILS}", lambda fabric: ready_megabytes(fabric, *RAILS_OPTIONS)),
         "MB",
-        target=at_most(300),
+        goal=at_most(300),
     ),
 ]

@@ -16,7 +16,7 @@ def row(*tool: str) -> Row:
         Probe(f"topology from {' '.join(tool)}, {TENFOLD}", from_report),
         "ms",
         Probe("net file", lambda fabric: ready_ms(fabric, tenfold(fabric))),
-        target=at_most(3),
+        goal=at_most(3),
     )
 
 

@@ -6,7 +6,7 @@ from stock import (
     PERFTEST_BANDWIDTH,
     PERFTEST_RATE,
     PERFTEST_TYPICAL,
-    loopback_sockperf,
+    on_one_cpu,
     perftest_pattern,
 )
 
@@ -20,21 +20,14 @@ BULK_BYTES = 4 << 30
 UCX_TYPICAL, UCX_BANDWIDTH, UCX_RATE = 1, 5, 7
 
 
-def perftest(
-    name: str, program: str, size: int, count: int, column: int, *more: Word, shared: bool = False
-) -> Probe:
-    def buffer(fabric: Fabric, side: str) -> list[str]:
-        if not shared:
-            return []
-        return [f"--mmap={fabric.write(fabric.softband_dir / f'{side}.buffer', bytes(MIB))}"]
-
+def perftest(name: str, program: str, size: int, count: int, column: int, *more: Word) -> Probe:
     def measure(fabric: Fabric) -> float:
         port = free_port()
         command: list[Word] = [program, "-F", "-p", port, "-s", size, "-n", count, *more]
         fabric.up()
-        server = fabric.start_on("n2", *command, *buffer(fabric, "server"))
+        server = fabric.start_on("n2", *command)
         server.wait_tcp(port)
-        client = fabric.run_on("n1", *command, *buffer(fabric, "client"), "n2")
+        client = fabric.run_on("n1", *command, "n2")
         server.finish()
         return number_in(client, perftest_pattern(size, column))
 
@@ -55,13 +48,8 @@ def ucx(test: str, size: int, count: int, column: int, scale: float = 1) -> Prob
     return Probe(f"UCX {test}", measure)
 
 
-def bare_copy_latency(fabric: Fabric) -> float:
-    return number_in(fabric.execute("cross_memory_lat"), r"([\d.]+) us")
-
-
-def latency(program: str, note: str = "", shared: bool = False) -> Probe:
-    name = f"{program} 8 B{note}"
-    return perftest(name, program, 8, PING_PONGS, PERFTEST_TYPICAL, shared=shared)
+def latency(program: str) -> Probe:
+    return perftest(f"{program} 8 B", program, 8, PING_PONGS, PERFTEST_TYPICAL)
 
 
 def message_rate(name: str, qps: int, *more: Word) -> Probe:
@@ -76,36 +64,38 @@ def bandwidth_rows(size: int) -> list[Row]:
     for program in ("ib_write_bw", "ib_read_bw", "ib_send_bw"):
         name = f"{program} {SIZE_NAMES[size]}"
         ours = perftest(name, program, size, count, PERFTEST_BANDWIDTH, "--noPeak")
-        target = at_least(0.8) if (program, size) == ("ib_write_bw", MIB) else None
-        rows.append(Row(ours, "MiB/s", peer, target, goal=at_least(1)))
+        rows.append(Row(ours, "MiB/s", peer, at_least(2)))
     return rows
 
 
-WRITE_LATENCY = latency("ib_write_lat")
-BUSY_TCP = Probe("busy-polled TCP", loopback_sockperf("--tcp", "--nonblocked"))
+def send_latency_on_one_cpu(fabric: Fabric) -> float:
+    with on_one_cpu():
+        return perftest("", "ib_send_lat", 8, 2000, PERFTEST_TYPICAL).measure(fabric)
+
+
+def registration_row(size: int, name: str) -> Row:
+    def probe(title: str, mapping: str) -> Probe:
+        env = {"SOFTBAND_MAPPED_REGIONS": mapping}
+        return Probe(title, lambda f: number_in(f.run_on("n1", "register_cost", size, env=env), r"(\S+) us"))
+
+    ours = probe(f"register and deregister, {name}", "on")
+    return Row(ours, "us", probe("no mapped regions", "off"), at_most(1.05))
+
+
+TAG_LATENCY = ucx("tag_lat", 8, PING_PONGS, UCX_TYPICAL)
+SEND_LATENCY = latency("ib_send_lat")
 SHALLOW_QUEUES: list[Word] = ["-t", 16, "-r", 64]
 
 ROWS = [
-    Row(
-        latency("ib_send_lat"),
-        "us",
-        ucx("tag_lat", 8, PING_PONGS, UCX_TYPICAL),
-        target=at_most(5),
-        goal=at_most(2),
-    ),
-    Row(WRITE_LATENCY, "us", BUSY_TCP, target=at_most(0.5)),
-    Row(WRITE_LATENCY, "us", Probe("process_vm_writev", bare_copy_latency), goal=at_most(1.1)),
-    Row(
-        latency("ib_write_lat", ", shared mapping", shared=True),
-        "us",
-        ucx("ucp_put_lat", 8, PING_PONGS, UCX_TYPICAL),
-        goal=at_most(3),
-    ),
+    Row(SEND_LATENCY, "us", TAG_LATENCY, at_most(1.25)),
+    Row(Probe("ib_send_lat 8 B, one CPU", send_latency_on_one_cpu), "us", goal=at_most(100)),
+    Row(latency("ib_write_lat"), "us", TAG_LATENCY, at_most(2)),
+    Row(latency("ib_atomic_lat"), "us", TAG_LATENCY, at_most(3)),
     Row(
         message_rate("ib_send_bw 8 B", 1),
         "M/s",
         ucx("tag_bw", 8, SMALL_MESSAGES, UCX_RATE, scale=1e-6),
-        goal=at_least(0.5),
+        goal=at_least(0.8),
     ),
     Row(
         message_rate("ib_send_bw 8 B, 1,000 QPs", 1000, *SHALLOW_QUEUES),
@@ -115,4 +105,6 @@ ROWS = [
     ),
     *bandwidth_rows(64 * KIB),
     *bandwidth_rows(MIB),
+    registration_row(4 * KIB, "4 KiB"),
+    registration_row(64 * MIB, "64 MiB"),
 ]

@@ -40,13 +40,12 @@ def at_least(limit: float) -> Bound:
 
 @dataclass(frozen=True)
 class Row:
-    """The bounds apply to ours divided by the peer's, or to ours alone if there is no peer."""
+    """The goal is for ours divided by the peer's, or for ours alone if there is no peer."""
 
     ours: Probe
     unit: str
     peer: Probe | None = None
-    target: Bound | None = None  # what softband must do
-    goal: Bound | None = None  # what tuning aims for
+    goal: Bound | None = None
 
 
 def number_in(process: Process, pattern: str) -> float:

@@ -15,7 +15,7 @@ from rig import Fabric
 from rows import Bound, Probe, Row
 
 Samples = dict[Probe, list[float]]
-HEADINGS = ["Row", "softband", "Peer", "", "Ratio", "Spread", "Target", "Goal"]
+HEADINGS = ["Row", "softband", "Peer", "", "Ratio", "Spread", "Goal"]
 
 
 def all_rows() -> list[Row]:
@@ -62,7 +62,7 @@ def cells(row: Row, samples: Samples) -> list[str]:
         peer = [row.peer.name, *(figure(statistics.median(each)) for each in (theirs, scores))]
     score = statistics.median(scores)
     spread = f"{figure(min(scores))} to {figure(max(scores))}"
-    return [row.ours.name, ours, *peer, spread, *(verdict(b, score) for b in (row.target, row.goal))]
+    return [row.ours.name, ours, *peer, spread, verdict(row.goal, score)]
 
 
 def print_table(lines: list[list[str]]) -> None:

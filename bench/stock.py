@@ -1,6 +1,8 @@
 """How to run and read the stock benchmarks that several areas use."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from rig import Process, Word, free_port
 from rows import Measure, number_in
@@ -10,6 +12,17 @@ Start = Callable[..., Process]
 
 # Columns of perftest's result line. Its megabytes are MiB.
 PERFTEST_TYPICAL, PERFTEST_BANDWIDTH, PERFTEST_RATE = 4, 3, 4
+
+
+@contextmanager
+def on_one_cpu() -> Iterator[None]:
+    """For the programs that are started meanwhile."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def perftest_pattern(size: int, column: int) -> str:
