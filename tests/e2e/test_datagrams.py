@@ -145,6 +145,7 @@ class Handover(SubnetTest):
         n3 = lid_of(self.fabric, "n3")
         queries: list[list[Word]] = [["NR"], ["NR", n3], ["LR"], ["LR", n3], ["GIR"], ["MCMR"]]
         queries += [["PR"], ["PR", "--slid", 1, "--dlid", n3, "--mtu", 0x44, "--sl", 0], ["SWIR"], ["PKTR", "--smkey", 1]]
+        queries += [["PKTR", "--smkey", 1, f"{n3}/1/2"]]
         ours = self.records(queries)
         start_opensm(self.fabric, "n1")
         for query, own, theirs in zip(queries, ours, self.records(queries)):

@@ -92,12 +92,17 @@ static void describe_links(struct subject *subject)
 	}
 }
 
+/* OpenSM answers with the block's number in host order, and saquery counts on that. */
 static void describe_pkeys(struct subject *subject)
 {
 	for (unsigned block = 0; block < PKEY_TABLE_SIZE * sizeof(uint16_t) / SMP_DATA_SIZE;
 	     block++) {
 		set_key(subject, block, first_number(subject));
-		offer(subject, LONG_KEY, SMP_PKEY_TABLE, block);
+		if (!fill(subject, LONG_KEY, SMP_PKEY_TABLE, block) ||
+		    sa_mismatches(&subject->call->pattern, subject->record))
+			continue;
+		set_key(subject, htobe16((uint16_t)block), first_number(subject));
+		call_add(subject->call, subject->record);
 	}
 }
 
