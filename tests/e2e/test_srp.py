@@ -18,7 +18,7 @@ PLAIN_CALLS = {"SOFTBAND_IO_URING": "off"}
 
 class SrpTest(FabricTest):
     def setUp(self) -> None:
-        require("nbdkit", "nbdcopy", "qemu-io", "fio")
+        require("nbdkit", "nbdcopy")
         self.content = os.urandom(8 * MIB)
         self.disk = self.fabric.write("disk", self.content)
 
@@ -42,11 +42,13 @@ class SrpTest(FabricTest):
         return self.fabric.softband("srp", *words, status=status).stderr
 
     def qemu_io(self, *commands: str, status: int = 0) -> str:
+        require("qemu-io")
         words = [word for command in commands for word in ("-c", command)]
         argv = ["qemu-io", "-f", "raw", "-t", "writeback", *words, URI]
         return self.fabric.execute(*argv, status=status).output
 
     def start_fio(self, *words: str) -> Process:
+        require("fio")
         job = f"--name=v --ioengine=nbd --uri={URI} --rw=randwrite --bsrange=512-64k --iodepth=16"
         return self.fabric.start("fio", *job.split(), "--verify=crc32c", "--verify_fatal=1", *words)
 
