@@ -58,7 +58,9 @@ static uint64_t build_of(const struct module *module)
 	return build;
 }
 
-bool module_find(uintptr_t address, struct module *module)
+#if __GLIBC_PREREQ(2, 35)
+
+static bool locate(uintptr_t address, struct module *module)
 {
 	struct dl_find_object found;
 
@@ -68,6 +70,53 @@ bool module_find(uintptr_t address, struct module *module)
 		                   .end = (uintptr_t)found.dlfo_map_end,
 		                   .bias = found.dlfo_link_map->l_addr,
 		                   .name = found.dlfo_link_map->l_name };
+	return true;
+}
+
+#else
+
+struct search {
+	uintptr_t address;
+	struct module *module;
+};
+
+static int has_address(struct dl_phdr_info *info, size_t size UNUSED, void *context)
+{
+	const struct search *search = context;
+	struct module *module = search->module;
+
+	*module = (struct module){ .start = UINTPTR_MAX,
+		                   .bias = info->dlpi_addr,
+		                   .name = info->dlpi_name };
+	for (unsigned i = 0; i < info->dlpi_phnum; i++) {
+		const Elf64_Phdr *segment = &info->dlpi_phdr[i];
+		const uintptr_t start = module->bias + segment->p_vaddr;
+
+		if (segment->p_type != PT_LOAD)
+			continue;
+		module->start = MIN(module->start, start);
+		module->end = MAX(module->end, start + segment->p_memsz);
+	}
+	return module_contains(module, search->address);
+}
+
+/* This takes the loader's lock, as that libc's unwinder does. */
+static bool locate(uintptr_t address, struct module *module)
+{
+	struct module found;
+
+	if (!dl_iterate_phdr(has_address, &(struct search){ address, &found }))
+		return false;
+	*module = found;
+	return true;
+}
+
+#endif
+
+bool module_find(uintptr_t address, struct module *module)
+{
+	if (!locate(address, module))
+		return false;
 	module->build = build_of(module);
 	return true;
 }

@@ -22,6 +22,6 @@ static inline bool module_contains(const struct module *module, uintptr_t addres
 /* False if no module has that address, as after dlclose. */
 bool module_find(uintptr_t address, struct module *module);
 void module_path(const struct module *module, char path[MODULE_PATH_SIZE]);
-/* Whether a library's file name starts with `stem`. Only this takes the loader's lock. */
+/* Whether a library's file name starts with `stem`. It takes the loader's lock. */
 bool module_is_loaded(const char *stem);
 uint64_t module_hash_build(const uint8_t *build_id, size_t size);
