@@ -171,7 +171,7 @@ static int prepare(const struct mad_agent *agent, const struct mad_message *mess
 }
 
 static struct mad_message padded(const struct mad_message *message, const struct mad_header *header,
-                                 uint8_t mad[MAD_SIZE])
+                                 uint8_t *mad)
 {
 	struct mad_message copy = *message;
 
