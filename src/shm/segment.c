@@ -15,7 +15,7 @@ FAILURE(SHARED_MEMORY_FULL, "shared_memory_full",
 /* Address space only. The file is as long as what has been committed. */
 #define SEGMENT_SPAN (UINT64_C(16) << 30)
 
-static const char MAGIC[8] = "softband";
+static const char MAGIC[8] = { 's', 'o', 'f', 't', 'b', 'a', 'n', 'd' };
 
 static struct segment_header *header_of(const struct segment *segment)
 {

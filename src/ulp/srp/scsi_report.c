@@ -29,13 +29,13 @@ static size_t standard_inquiry(uint8_t *data)
 		SIZE = 74
 	};
 	static const uint16_t STANDARDS[] = { 0x00a0, 0x0940, 0x0460, 0x04c0 };
-	static const uint8_t NAMES[28] = VENDOR PRODUCT "1   ";
+	static const uint8_t NAMES[] = VENDOR PRODUCT "1   ";
 
 	data[2] = 0x06; /* SPC-4 */
 	data[3] = 0x12; /* hierarchical LUNs, response format 2 */
 	data[4] = SIZE - 5;
 	data[7] = 0x02; /* command queuing */
-	memcpy(data + 8, NAMES, sizeof(NAMES));
+	memcpy(data + 8, NAMES, sizeof(NAMES) - 1);
 	for (size_t i = 0; i < ARRAY_SIZE(STANDARDS); i++) /* SAM-5, SRP, SPC-4, SBC-3 */
 		scsi_put(data + 58 + 2 * i, 2, STANDARDS[i]);
 	return SIZE;
