@@ -13,6 +13,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
@@ -21,7 +22,11 @@
 #define STOP_TIMEOUT SEC
 
 enum {
-	THREADS_MAX = 1024
+	THREADS_MAX = 1024,
+	/* In place of a system call's number. */
+	WAITS_FOR_PAGE = -1,
+	RUNNING = -2,
+	UNKNOWN = -3,
 };
 
 struct tracer {
@@ -29,55 +34,83 @@ struct tracer {
 	struct stopped_thread threads[THREADS_MAX];
 	struct world *world;
 	int tasks; /* our directory of threads in /proc */
+	int32_t caller, leader;
 	bool worked;
 };
 
-static bool may_be_interrupted(int tasks, int32_t thread)
+struct call {
+	long number, arguments[6];
+};
+
+static _Atomic bool never_stops;
+
+/* The system call in which a thread sleeps. */
+static struct call call_of(const struct tracer *tracer, int32_t thread)
 {
 	char name[32], text[256], *rest = text;
-	long call[7];
 
 	snprintf(name, sizeof(name), "%d/syscall", thread);
-	if (sys_read_text(tasks, name, text, sizeof(text)) <= 0)
-		return false;
-	if (text[0] == 'r' || text[0] == '-') /* it is running, or waits for a page */
-		return true;
-	for (size_t i = 0; i < ARRAY_SIZE(call); i++)
-		call[i] = (long)strtoul(rest, &rest, 0);
-	return syscall_sleep_resumes(call[0], call + 1);
+	if (sys_read_text(tracer->tasks, name, text, sizeof(text)) <= 0)
+		return (struct call){ .number = UNKNOWN };
+	struct call call = { .number = text[0] == 'r' ? RUNNING : strtol(text, &rest, 10) };
+
+	for (size_t i = 0; i < ARRAY_SIZE(call.arguments); i++)
+		call.arguments[i] = (long)strtoul(rest, &rest, 0);
+	return call;
 }
 
-static bool interrupt(const char *name, void *argument)
+static bool may_be_interrupted(struct call call)
 {
-	const struct tracer *tracer = argument;
+	return call.number == RUNNING || call.number == WAITS_FOR_PAGE ||
+	       syscall_sleep_resumes(call.number, call.arguments);
+}
+
+static bool interrupt(const struct tracer *tracer, int32_t id)
+{
 	struct world *world = tracer->world;
-	const long id = strtol(name, NULL, 10);
 
 	for (size_t i = 0; i < world->count; i++)
 		if (world->threads[i].id == id)
 			return true;
-	if (world->count == THREADS_MAX || !may_be_interrupted(tracer->tasks, (int32_t)id) ||
-	    sys(ptrace, PTRACE_SEIZE, id, 0L, 0L))
+	if (world->count == THREADS_MAX || !may_be_interrupted(call_of(tracer, id)) ||
+	    sys(ptrace, PTRACE_SEIZE, (long)id, 0L, 0L))
 		return false;
-	sys(ptrace, PTRACE_INTERRUPT, id, 0L, 0L);
-	world->threads[world->count++] = (struct stopped_thread){ .id = (int32_t)id };
+	sys(ptrace, PTRACE_INTERRUPT, (long)id, 0L, 0L);
+	world->threads[world->count++] = (struct stopped_thread){ .id = id };
 	return true;
 }
 
-/* False if it has neither stopped nor ended. */
-static bool await_stop(struct stopped_thread *thread, struct backoff *wait)
+static bool interrupt_unless_leader(const char *name, void *argument)
+{
+	const struct tracer *tracer = argument;
+	const int32_t id = (int32_t)strtol(name, NULL, 10);
+
+	return id == tracer->leader || interrupt(tracer, id);
+}
+
+/*
+ * False if it has neither stopped nor ended. One that only lacks a CPU is waited for, since it has
+ * been interrupted, and nobody else would resume its call.
+ */
+static bool await_stop(const struct tracer *tracer, struct stopped_thread *thread,
+                       struct backoff *wait)
 {
 	struct user_regs_struct registers = { 0 };
 	int status = 0;
 	long result;
 
-	while (!(result = sys(wait4, thread->id, &status, __WALL | WNOHANG, NULL)))
-		if (!backoff_pause(wait))
+	for (bool stuck = false;
+	     !(result = sys(wait4, thread->id, &status, __WALL | WNOHANG, NULL));) {
+		if (stuck)
 			return false;
+		if (backoff_pause(wait))
+			continue;
+		stuck = call_of(tracer, thread->id).number != RUNNING;
+		sched_yield();
+	}
 	if (result < 0 || !WIFSTOPPED(status) ||
 	    sys(ptrace, PTRACE_GETREGS, (long)thread->id, 0L, &registers))
 		return true;
-	thread->stopped = true;
 	thread->signal = status >> 16 ? 0 : WSTOPSIG(status);
 	thread->stack_pointer = registers.rsp;
 	thread->thread_pointer = registers.fs_base;
@@ -86,22 +119,39 @@ static bool await_stop(struct stopped_thread *thread, struct backoff *wait)
 	return true;
 }
 
-/* Until a look finds no new thread, since one that was running may have started another. */
+/*
+ * Until a look finds no new thread, since one that was running may have started another. The leader
+ * is last: once it is traced, a signal that the process ignores cuts short other threads' waits.
+ */
 static bool stop_all(struct tracer *tracer)
 {
 	struct world *world = tracer->world;
 	struct backoff wait = { .yields = 20, .sleep_for = STOP_TIMEOUT };
 
 	for (size_t known = 0;;) {
-		bool all = directory_walk(tracer->tasks, interrupt, tracer);
+		bool all = directory_walk(tracer->tasks, interrupt_unless_leader, tracer) &&
+		           interrupt(tracer, tracer->leader);
 
 		if (known == world->count)
-			return all && known;
+			return all;
 		for (; known < world->count; known++)
-			all &= await_stop(&world->threads[known], &wait);
+			all &= await_stop(tracer, &world->threads[known], &wait);
 		if (!all)
 			return false;
 	}
+}
+
+/* Once it waits for us, its death will end us. Until then another thread's exec may have won. */
+static bool await_caller(const struct tracer *tracer)
+{
+	struct backoff wait = { .sleep_for = STOP_TIMEOUT };
+	struct call call;
+
+	sys(prctl, PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L);
+	do
+		call = call_of(tracer, tracer->caller);
+	while (call.number != SYS_wait4 && call.number != UNKNOWN && backoff_pause(&wait));
+	return call.number == SYS_wait4 && (int32_t)call.arguments[0] == sys(getpid);
 }
 
 static int trace(void *argument)
@@ -109,37 +159,58 @@ static int trace(void *argument)
 	struct tracer *tracer = argument;
 	struct world *world = tracer->world;
 
-	sys(prctl, PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L);
-	*world->tracer = (int32_t)sys(getpid);
-	tracer->worked = stop_all(tracer) && world->work(world);
+	tracer->worked =
+		await_caller(tracer) && stop_all(tracer) && !never_stops && world->work(world);
+	/* Our end lets the others go, all at once. */
 	for (size_t i = 0; i < world->count; i++)
-		if (world->threads[i].stopped)
+		if (world->threads[i].signal)
 			sys(ptrace, PTRACE_DETACH, (long)world->threads[i].id, 0L,
 			    (long)world->threads[i].signal);
 	return 0;
 }
 
+/* The child could not stop us, and a debugger's breakpoint would kill it. */
+static bool is_traced(void)
+{
+	char status[1024];
+
+	return sys_read_text(AT_FDCWD, "/proc/thread-self/status", status, sizeof(status)) <= 0 ||
+	       !strstr(status, "\nTracerPid:\t0\n");
+}
+
+void world_note_clone(uint64_t flags, int (*run)(void *argument))
+{
+	/* The parent of a vfork cannot be stopped until its child has let go. */
+	if ((flags & (CLONE_VM | CLONE_THREAD | CLONE_VFORK)) == CLONE_VM && run != trace)
+		never_stops = true;
+}
+
 bool world_stop_for_work(struct world *world)
 {
 	/* The child must use the IDs that /proc has, and must not become an init. */
-	struct tracer *tracer =
-		pid_namespace_is_uniform() ? sys_map_pages(0, sizeof(*tracer)) : NULL;
+	const bool may = !never_stops && pid_namespace_is_uniform() && !is_traced();
+	struct tracer *tracer = may ? sys_map_pages(0, sizeof(*tracer)) : NULL;
 	const int saved_errno = errno;
+	int status = 0;
 
 	if (!tracer)
 		return false;
 	tracer->world = world;
+	tracer->caller = gettid();
+	tracer->leader = getpid();
 	tracer->tasks = sys_open(AT_FDCWD, "/proc/self/task", O_RDONLY | O_DIRECTORY);
 	world->threads = tracer->threads;
 	world->count = 0;
 	ptracer_allow();
-	/* With no signal at its end, the program's SIGCHLD handler and wait() know nothing of it.
-	 */
+	/* It ends with no signal, so the program's SIGCHLD handler and wait() do not see it. */
 	const pid_t child = clone(trace, tracer->stack + sizeof(tracer->stack),
-	                          CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED, tracer);
+	                          CLONE_VM | CLONE_FILES | CLONE_UNTRACED | CLONE_PARENT_SETTID,
+	                          tracer, world->tracer);
 
 	if (child > 0)
-		sys_retry(wait4, child, NULL, __WCLONE, NULL);
+		sys_retry(wait4, child, &status, __WCLONE, NULL);
+	if (WIFSIGNALED(status)) /* as by a seccomp filter, which would kill the next too */
+		never_stops = true;
 	const bool worked = tracer->worked;
 
 	ptracer_disallow();
@@ -150,6 +221,10 @@ bool world_stop_for_work(struct world *world)
 }
 
 #else
+
+void world_note_clone(uint64_t flags UNUSED, int (*run)(void *argument) UNUSED)
+{
+}
 
 bool world_stop_for_work(struct world *world UNUSED)
 {

@@ -15,14 +15,16 @@ struct world {
 	/* For `work`. */
 	struct stopped_thread {
 		int32_t id, signal;
-		bool stopped;
 		uintptr_t stack_pointer, thread_pointer;
 	} * threads;
 	size_t count;
 };
 
 /*
- * Call it with all signals blocked. False if `work` is, or if it was not run: we may not be traced,
+ * Call it with signals blocked. False if `work` is, or if it was not run: we may not be traced,
  * somebody else traces us, or a thread sleeps in a call that could not be resumed.
  */
 bool world_stop_for_work(struct world *world);
+
+/* Before a clone. A child that shares our memory but is no thread would not be stopped. */
+void world_note_clone(uint64_t flags, int (*run)(void *argument));

@@ -10,12 +10,29 @@ _Thread_local nsec_t epoll_wait_deadline;
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
+#include <sys/time.h>
+
+#define SYSCALL_INSTRUCTION "\x0f\x05"
 
 enum {
 	/* The kernel's own result for "make the call again, unless a handler runs". */
 	RESTART_UNLESS_HANDLED = -514,
 	RED_ZONE = 128,
 };
+
+/* A socket's timeout would start again, and its low-water mark would not be waited for. */
+static bool read_resumes(long fd)
+{
+	struct timeval timeout = { 0 };
+	int least = 0;
+	const long result = sys(getsockopt, fd, SOL_SOCKET, SO_RCVTIMEO, &timeout,
+	                        &(socklen_t){ sizeof(timeout) });
+
+	if (result)
+		return result == -ENOTSOCK;
+	sys(getsockopt, fd, SOL_SOCKET, SO_RCVLOWAT, &least, &(socklen_t){ sizeof(least) });
+	return !timerisset(&timeout) && least <= 1;
+}
 
 bool syscall_sleep_resumes(long number, const long arguments[6])
 {
@@ -32,25 +49,26 @@ bool syscall_sleep_resumes(long number, const long arguments[6])
 	case SYS_pselect6:
 	case SYS_epoll_wait:
 	case SYS_epoll_pwait:
+	case SYS_wait4:
+	case SYS_waitid:
+		return true;
 	case SYS_read:
 	case SYS_readv:
 	case SYS_accept:
 	case SYS_accept4:
-	case SYS_wait4:
-	case SYS_waitid:
-		return true;
+		return read_resumes(arguments[0]);
 	case SYS_rt_sigtimedwait: /* its timeout would start again */
 		return !arguments[2];
 	case SYS_recvfrom:
-		return !(arguments[3] & MSG_WAITALL);
+		return !(arguments[3] & MSG_WAITALL) && read_resumes(arguments[0]);
 	case SYS_recvmsg:
-		return !(arguments[2] & MSG_WAITALL);
+		return !(arguments[2] & MSG_WAITALL) && read_resumes(arguments[0]);
 	default:
 		return false;
 	}
 }
 
-/* What is left of a transfer. It lies on the thread's stack, and starts with what it pops. */
+/* What is left of a transfer. It lies on the thread's stack, and starts with what it restores. */
 struct transfer {
 	long registers[6], instruction_pointer, stack_pointer;
 	long number, arguments[6]; /* of a call for one buffer */
@@ -89,13 +107,18 @@ finish_transfer(struct transfer *transfer)
 	return transfer->done;
 }
 
-/* Calls rax with the transfer, and goes back to where the thread was. */
+/*
+ * Calls rax with the transfer, and goes back to where the thread was. The unwind rules let
+ * pthread_cancel find the thread's cleanups: the caller's rsp is at rsp + 56, and its rip at + 48.
+ */
 __attribute__((naked)) static void enter_transfer(void)
 {
-	__asm__(".cfi_undefined %rip\n"
+	__asm__(".cfi_escape 0x0f, 3, 0x77, 56, 0x06; .cfi_escape 0x10, 16, 2, 0x77, 48\n"
 	        "mov %rsp, %rdi; call *%rax\n"
-	        "pop %rdi; pop %rsi; pop %rdx; pop %r10; pop %r8; pop %r9\n"
-	        "pop %rcx; pop %rsp; jmp *%rcx");
+	        "mov (%rsp), %rdi; mov 8(%rsp), %rsi; mov 16(%rsp), %rdx\n"
+	        "mov 24(%rsp), %r10; mov 32(%rsp), %r8; mov 40(%rsp), %r9\n"
+	        "mov 48(%rsp), %rcx; mov 56(%rsp), %rsp\n"
+	        ".cfi_def_cfa %rsp, 0; .cfi_register %rip, %rcx; jmp *%rcx");
 }
 
 /* /dev/zero and /dev/urandom fill the whole buffer. Other files may give less anyway. */
@@ -212,6 +235,10 @@ bool syscall_resume(struct user_regs_struct *registers)
 		(long)registers->r10, (long)registers->r8,  (long)registers->r9
 	};
 
+	/* After an earlier stop the kernel may have stepped back to make the call again. */
+	if (result > 0 && result == number &&
+	    memcmp((const void *)registers->rip, SYSCALL_INSTRUCTION, 2) == 0)
+		return false;
 	if (result > 0)
 		return resume_transfer(registers, arguments);
 	/* close has let go of the descriptor by then. */

@@ -82,12 +82,14 @@ static void serve_request(struct message_handler *handler, const struct message 
 	pin_table_unlock(memory->pins);
 }
 
-void mappable_release(struct memory *memory)
+static void release_unused(struct timer *retry)
 {
+	struct memory *memory = container_of(retry, struct memory, mappable.retry);
 	struct mappable *state = &memory->mappable;
 
-	if (likely(!memory->pins->file.span_count) || !pin_table_lock(memory->pins))
+	if (!pin_table_lock(memory->pins))
 		return;
+	memory->pins->left_pages_in_file = false;
 	const nsec_t pause = pages_make_private(memory, ALL_PAGES, true)
 	                             ? 0
 	                             : MIN(MAX(2 * state->retry_pause, RETRY_FIRST), RETRY_LAST);
@@ -98,9 +100,18 @@ void mappable_release(struct memory *memory)
 		process_set_timer_in(memory->process, &state->retry, pause);
 }
 
-static void retry_release(struct timer *timer)
+void mappable_release(struct memory *memory)
 {
-	mappable_release(container_of(timer, struct memory, mappable.retry));
+	if (unlikely(memory->pins->left_pages_in_file))
+		release_unused(&memory->mappable.retry);
+}
+
+/* The lock waits for a switch that is under way. */
+void mappable_count_on_demand(struct memory *memory, int change)
+{
+	pin_table_lock(memory->pins);
+	memory->pins->on_demand_regions += change;
+	pin_table_unlock(memory->pins);
 }
 
 void mappable_enable(struct memory *memory)
@@ -113,7 +124,7 @@ void mappable_enable(struct memory *memory)
 		return;
 	process_lock(process);
 	memory->mappable.requests.receive = serve_request;
-	memory->mappable.retry.expired = retry_release;
+	memory->mappable.retry.expired = release_unused;
 	process_set_handler(process, MESSAGE_MAKE_MAPPABLE, &memory->mappable.requests);
 	process->shared->offers_mapping = true;
 	process_unlock(process);
@@ -135,7 +146,7 @@ bool mappable_before_fork(struct memory *memory, struct mappable_fork *fork)
 	struct page_file *file = &memory->pins->file;
 	const uintptr_t page = (uintptr_t)getpagesize(), stack = (uintptr_t)fork & -page;
 
-	signals_block_all(&fork->mask);
+	signals_block_heeded(&fork->mask);
 	fork->table = memory->pins;
 	fork->locked = pin_table_lock(memory->pins);
 	if (file->span_count && fork->locked)
@@ -151,6 +162,8 @@ bool mappable_before_fork(struct memory *memory, struct mappable_fork *fork)
 void mappable_after_fork(const struct mappable_fork *fork, bool in_child)
 {
 	page_file_after_fork(&fork->table->file, in_child);
+	if (in_child && !fork->shares_files)
+		page_file_close(&fork->table->file);
 	if (fork->locked)
 		pin_table_unlock(fork->table);
 	signals_restore(&fork->mask);

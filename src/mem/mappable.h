@@ -19,8 +19,12 @@ void mappable_enable(struct memory *memory);
 /* After a region has let go of its pages. */
 void mappable_release(struct memory *memory);
 
+/* Peers reach an on-demand region by address, so no page may be switched while there is one. */
+void mappable_count_on_demand(struct memory *memory, int change);
+
 /* It lies on the stack, since the child cannot touch the heap until its pages are back. */
 struct mappable_fork {
+	bool shares_files; /* the caller says whether the child does */
 	struct pin_table *table;
 	bool locked;
 	sigset_t mask;

@@ -276,5 +276,4 @@ void page_file_after_fork(struct page_file *file, bool in_child)
 			sys(munmap, piece.start, size_of(&piece));
 		remove_piece(file, &piece);
 	}
-	page_file_close(file);
 }

@@ -129,13 +129,14 @@ static bool give_back(struct world *world)
 static bool run(struct page_switch *job)
 {
 	struct process_record *record = job->memory->process->shared;
+	const struct pin_table *pins = job->memory->pins;
 	sigset_t mask;
 
-	signals_block_all(&mask);
+	signals_block_heeded(&mask);
 	job->world.tracer = &record->switcher;
 	record->switcher = SWITCHER_STARTING;
-	const bool done = !record->visitors && !job->memory->pins->changes_under_way &&
-	                  world_stop_for_work(&job->world);
+	const bool done = !record->visitors && !pins->changes_under_way &&
+	                  !pins->on_demand_regions && world_stop_for_work(&job->world);
 
 	record->switcher = 0;
 	signals_restore(&mask);
@@ -172,9 +173,8 @@ void pages_before_change(struct memory *memory, const struct page_change *change
 
 	if ((change->fate == PAGES_PROTECTED && !change->keyed) || !page_file_overlaps(file, range))
 		return;
-	signals_block_all(&mask);
-	/* Pages may turn out to stay where they are, and the file's mapping can keep neither mark.
-	 */
+	signals_block_heeded(&mask);
+	/* Pages may stay where they are after all, and the file's mapping can keep neither mark. */
 	if (change->fate == PAGES_MOVED || change->keyed || change->advice == MADV_WIPEONFORK)
 		pages_make_private(memory, range, false);
 	/* No other thread can count on a store to pages that are about to go. */

@@ -121,6 +121,9 @@ void pin_detach(struct memory *memory, struct pin *pin)
 		return;
 	pin_table_lock(table);
 	list_for_each(struct page_run, run, &pin->runs, link) {
+		if (page_file_overlaps(&table->file,
+		                       (struct page_range){ run->pages.start, run->pages.end }))
+			table->left_pages_in_file = true;
 		discard(table, run);
 		if (run->asides && !run->lost)
 			pin_table_unmap_unused(table, run->pages.start, run->pages.end);

@@ -43,7 +43,9 @@ struct pin_table {
 	uint64_t serial;
 	uint64_t aside_used;
 	uint32_t changes_under_way;
+	int on_demand_regions;
 	struct page_file file;
+	_Atomic bool left_pages_in_file; /* a region has, since the last try to give them back */
 	struct list spare_runs;
 	struct run_slab *slabs;
 };

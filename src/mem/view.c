@@ -28,7 +28,7 @@ struct view {
 	_Atomic uint64_t region; /* its handle, then its key and revision; zero if none */
 	_Atomic uint32_t uses, requests;
 	_Atomic uint64_t unsaved; /* since the last request */
-	_Atomic bool of_page_file, tried_page_file;
+	_Atomic bool of_page_file, tried_page_file, wanted;
 	uint8_t *_Atomic start;
 	struct iovec mapping;
 };
@@ -37,6 +37,7 @@ struct views {
 	struct memory *memory;
 	pthread_mutex_t lock;
 	struct timer sweep;
+	_Atomic bool sweep_is_set;
 	struct view slots[VIEWS];
 };
 
@@ -54,18 +55,24 @@ static bool is_stale(const struct fabric *fabric, const struct view *view)
 	return !region || identity_of(region) != view->region;
 }
 
+static void sweep_later(struct views *views)
+{
+	if (!atomic_exchange(&views->sweep_is_set, true))
+		process_set_timer_in(views->memory->process, &views->sweep, SWEEP_PAUSE);
+}
+
 /* A view keeps its file's memory alive, so it should not long outlast its region. */
 static void sweep(struct timer *timer)
 {
 	struct views *views = container_of(timer, struct views, sweep);
 	struct memory *memory = views->memory;
-	bool any_left = false;
 
+	views->sweep_is_set = false;
 	for (struct view *view = views->slots; view < views->slots + VIEWS; view++) {
 		if (!view->start)
 			continue;
 		if (!is_stale(memory->fabric, view)) {
-			any_left = true;
+			sweep_later(views);
 			continue;
 		}
 		grace_period_wait_own(memory);
@@ -75,8 +82,6 @@ static void sweep(struct timer *timer)
 		view->start = NULL;
 		pthread_mutex_unlock(&views->lock);
 	}
-	if (any_left)
-		process_set_timer_in(views->memory->process, &views->sweep, SWEEP_PAUSE);
 }
 
 static COLD void look(struct views *views, struct view *view, const struct region_record *region,
@@ -101,20 +106,24 @@ static COLD void look(struct views *views, struct view *view, const struct regio
 		else
 			view->start = start;
 		if (view->start)
-			process_set_timer_in(views->memory->process, &views->sweep, SWEEP_PAUSE);
+			sweep_later(views);
 	}
 	pthread_mutex_unlock(&views->lock);
 }
 
 static void take_slot(struct views *views, struct view *view, uint64_t identity)
 {
+	/* A new region usually gets the record, and so the slot, of the one that has just ended. */
+	if (view->start && !view->wanted && is_stale(views->memory->fabric, view) &&
+	    !atomic_exchange(&view->wanted, true))
+		process_set_timer_in(views->memory->process, &views->sweep, 0);
 	if (view->start || pthread_mutex_trylock(&views->lock))
 		return;
 	if (!view->start) {
 		view->region = identity;
 		view->uses = view->requests = 0;
 		view->unsaved = 0;
-		view->tried_page_file = false;
+		view->tried_page_file = view->wanted = false;
 	}
 	pthread_mutex_unlock(&views->lock);
 }
@@ -142,13 +151,15 @@ uint8_t *view_of(struct views *views, const struct region_record *region,
 	struct view *view = &views->slots[handle_index(record_handle(&region->record)) % VIEWS];
 	const uint64_t identity = identity_of(region);
 	const uint32_t access = region->access;
-	uint8_t *start = view->start;
 
 	if (view->region != identity) {
 		take_slot(views, view, identity);
 		return NULL;
 	}
-	if (start && (access & REGION_MAPPABLE || !view->of_page_file))
+	uint8_t *start = view->start;
+
+	/* The slot may have gone to another region just before it was filled. */
+	if (start && view->region == identity && (access & REGION_MAPPABLE || !view->of_page_file))
 		return start;
 	/* Without the guarded copy, a stopped sender could write after deregistration. */
 	if (!guarded_copy_works() || access & IBV_ACCESS_ON_DEMAND)

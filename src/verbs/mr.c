@@ -129,6 +129,12 @@ static bool needs_ptracer(const struct hca *hca, const struct span *span)
 	       !is_ours(hca, span);
 }
 
+static void count_on_demand(struct hca *hca, const struct span *span, int change)
+{
+	if (span->access & IBV_ACCESS_ON_DEMAND)
+		mappable_count_on_demand(&hca->memory, change);
+}
+
 /* `pages` is NULL if the region has no new ones to pin. */
 static void publish(struct region *region, const struct span *span, struct page_run *pages)
 {
@@ -139,6 +145,7 @@ static void publish(struct region *region, const struct span *span, struct page_
 		ptracer_allow();
 	if (needs_ptracer(region->hca, &region->span))
 		ptracer_disallow();
+	count_on_demand(region->hca, span, 1);
 	region->span = *span;
 	record->pd = region->pd->number;
 	record->access &= region->pin.region ? REGION_INDIRECT : 0;
@@ -249,6 +256,7 @@ static void withdraw(struct region *region)
 	grace_period_wait_own(&hca->memory);
 	copy_out_waiting_payloads(hca, region->shared);
 	region->shared->copy_out_key = 0;
+	count_on_demand(hca, &region->span, -1);
 }
 
 static int check_changeable(const struct region *region)

@@ -30,6 +30,9 @@ class Unseen(FabricTest):
     def test_other_threads_calls_are_not_cut_short(self) -> None:
         self.scenario("calls")
 
+    def test_ignored_signals_cut_no_wait_short(self) -> None:
+        self.scenario("ignored-signals")
+
     def test_pages_that_the_kernel_holds_are_left_alone(self) -> None:
         self.scenario("ring-first")
 
@@ -41,6 +44,21 @@ class Unseen(FabricTest):
 
     def test_the_programs_own_cross_memory_calls_lose_nothing(self) -> None:
         self.scenario("visited")
+
+    def test_pages_that_may_be_reached_on_demand_are_left_alone(self) -> None:
+        self.scenario("on-demand")
+
+    def test_children_that_share_descriptors_or_memory(self) -> None:
+        self.scenario("clones")
+
+    def test_a_wait_with_a_sockets_timeout_is_left_alone(self) -> None:
+        self.scenario("socket-timeout")
+
+    def test_a_sleeper_on_a_semaphore_inside_wakes(self) -> None:
+        self.scenario("semaphore")
+
+    def test_overlapping_regions_of_a_heap_that_shrinks(self) -> None:
+        self.scenario("overlapping")
 
     def test_the_peer_maps_it_and_lets_go(self) -> None:
         self.scenario("peer")

@@ -2,9 +2,12 @@
 #include "mapped.h"
 
 #include <liburing.h>
+#include <malloc.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -149,6 +152,25 @@ static void calls(struct end *end)
 	CHECK(waitpid(-1, NULL, WNOHANG | __WALL) < 0);
 }
 
+/* Linux drops an ignored signal, unless the thread that it is sent to is traced or blocks it. */
+static void ignored_signals(struct end *end)
+{
+	static uint8_t *memory;
+	const pid_t self = getpid();
+	pthread_t thread;
+
+	if (!lend_or_obey(end))
+		return;
+	CHECK(pthread_create(&thread, NULL, wait_in_epoll, NULL) == 0);
+	if (fork() == 0) {
+		while (getppid() == self && kill(self, SIGWINCH) == 0)
+			usleep(300);
+		_exit(0);
+	}
+	for (memory = malloc(SIZE); running;)
+		cycle(end, memory, SIZE);
+}
+
 static void open_ring(struct io_uring *ring, void *memory)
 {
 	CHECK_EQ(io_uring_queue_init(4, ring, 0), 0);
@@ -234,7 +256,7 @@ static void *visit(void *end)
 
 	for (uint64_t count = 0; running; word = ++count) {
 		CHECK_EQ(process_vm_writev((pid_t)peer->pid, &here, 1, &there, 1, 0), sizeof(word));
-		sched_yield();
+		usleep(100);
 		CHECK_EQ(process_vm_readv((pid_t)peer->pid, &here, 1, &there, 1, 0), sizeof(word));
 		CHECK_EQ(word, count);
 	}
@@ -246,13 +268,12 @@ static void visited(struct end *end)
 	pthread_t thread;
 
 	end->options.access = ACCESS_LENT;
+	end->options.size = 64 * SIZE; /* so that many visits fall in its copy */
 	end_connect(end);
-	for (int i = 0; i < 20 && end->is_server; i++) {
-		struct ibv_mr *mr = lend(end, end->buffer);
-		const struct order order = order_for(mr, SIZE / 2);
+	for (int i = 0; i < 4 && end->is_server; i++) {
+		const struct order order = order_for(end->mr, SIZE / 2);
 
 		order_until_mapped(&order);
-		CHECK_EQ(ibv_dereg_mr(mr), 0);
 		if (fork() == 0)
 			_exit(0);
 	}
@@ -285,6 +306,166 @@ static void shared_with_peer(struct end *end)
 		CHECK(seconds_now() < deadline);
 }
 
+/* A peer writes to an on-demand region by address, whatever other region has its pages. */
+static void on_demand(struct end *end)
+{
+	if (!lend_or_obey(end))
+		return;
+	uint8_t *memory = malloc(SIZE);
+	struct ibv_mr *paged = ibv_reg_mr(end->pd, memory, SIZE, ACCESS_ALL | IBV_ACCESS_ON_DEMAND);
+	struct ibv_mr *pinned = lend(end, memory);
+
+	CHECK(paged);
+	expect_never_mapped(pinned);
+	CHECK_EQ(ibv_dereg_mr(paged), 0);
+	CHECK_EQ(ibv_dereg_mr(pinned), 0);
+	cycle(end, memory, SIZE);
+}
+
+static int wait_for_end(void *unused)
+{
+	(void)unused;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return pause();
+}
+
+static int do_nothing(void *unused)
+{
+	return unused != NULL;
+}
+
+/* One child shares our descriptors, and the next our memory, though it is no thread. */
+static void clones(struct end *end)
+{
+	static uint8_t stack[256 << 10];
+
+	if (!lend_or_obey(end))
+		return;
+	uint8_t *memory = malloc(SIZE);
+
+	cycle(end, memory, SIZE);
+	CHECK(clone(do_nothing, stack + sizeof(stack), CLONE_FILES | SIGCHLD, NULL) > 0);
+	CHECK(wait(NULL) > 0);
+	cycle(end, memory, SIZE);
+	const pid_t child = clone(wait_for_end, stack + sizeof(stack), CLONE_VM | SIGCHLD, NULL);
+
+	CHECK(child > 0);
+	expect_never_mapped(lend(end, memory));
+	kill(child, SIGKILL);
+}
+
+static void *read_with_timeout(void *id)
+{
+	const struct timeval timeout = { .tv_sec = 3600 };
+	int ends[2];
+
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	CHECK(setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) == 0);
+	*(_Atomic pid_t *)id = gettid();
+	FAIL("read gave %zd", read(ends[0], &(char){ 0 }, 1));
+}
+
+static bool is_asleep(pid_t thread)
+{
+	char text[128];
+
+	snprintf(text, sizeof(text), "/proc/self/task/%d/stat", thread);
+	FILE *file = fopen(text, "re");
+	const bool is = file && fgets(text, sizeof(text), file) && strstr(text, ") S ");
+
+	if (file)
+		fclose(file);
+	return is;
+}
+
+/* Its timeout would start again at each stop. */
+static void socket_timeout(struct end *end)
+{
+	static _Atomic pid_t id;
+	pthread_t thread;
+
+	if (!lend_or_obey(end))
+		return;
+	CHECK(pthread_create(&thread, NULL, read_with_timeout, &id) == 0);
+	while (!is_asleep(id))
+		usleep(1000);
+	expect_never_mapped(lend(end, malloc(SIZE)));
+}
+
+static void *take_twice(void *semaphore)
+{
+	CHECK(sem_wait(semaphore) == 0 && sem_wait(semaphore) == 0);
+	return NULL;
+}
+
+/* The kernel knows a shared futex by its page's file, so a sleeper must be queued anew. */
+static void semaphore(struct end *end)
+{
+	static struct {
+		uint8_t bytes[SIZE / 2];
+		sem_t semaphore;
+		uint8_t rest[SIZE / 2];
+	} lent __attribute__((aligned(4096)));
+	pthread_t thread;
+
+	if (!lend_or_obey(end))
+		return;
+	struct ibv_mr *mr = lend(end, &lent);
+	const struct order order = order_for(mr, sizeof(lent.bytes));
+
+	CHECK(sem_init(&lent.semaphore, 1, 0) == 0);
+	CHECK(pthread_create(&thread, NULL, take_twice, &lent.semaphore) == 0);
+	order_until_mapped(&order);
+	sem_post(&lent.semaphore);
+	for (int value = 1; value; usleep(1000))
+		sem_getvalue(&lent.semaphore, &value);
+	CHECK_EQ(ibv_dereg_mr(mr), 0);
+	await_private();
+	sem_post(&lent.semaphore);
+	pthread_join(thread, NULL);
+}
+
+static void use(const struct ibv_mr *mr)
+{
+	struct order order = order_for(mr, SIZE);
+
+	for (int i = 0; i < 3; i++) {
+		order.seed++;
+		order_until_mapped(&order);
+		peer_send(&order, sizeof(order));
+		await_order();
+		pattern_check(mr->addr, SIZE, order.seed);
+	}
+}
+
+/* Two regions share pages at the top of the heap. One moves on, and the heap then shrinks. */
+static void overlapping(struct end *end)
+{
+	if (!lend_or_obey(end))
+		return;
+	mallopt(M_MMAP_THRESHOLD, 32 * SIZE);
+	uint8_t *memory = malloc(16 * SIZE);
+	struct ibv_mr *first = lend(end, memory), *second = lend(end, memory + SIZE / 2);
+	uint8_t *last = memory + 15 * SIZE;
+
+	use(first);
+	use(second);
+	CHECK_EQ(ibv_rereg_mr(first, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, last, SIZE, 0), 0);
+	use(first);
+	use(second);
+	CHECK_EQ(ibv_dereg_mr(second), 0);
+	const uintptr_t gone = (uintptr_t)last;
+
+	free(memory);
+	malloc_trim(0);
+	CHECK((uintptr_t)sbrk(0) < gone);
+	memory = calloc(16, SIZE);
+	for (size_t i = 0; i < 16 * SIZE; i++)
+		CHECK_EQ(memory[i], 0);
+	CHECK_EQ(ibv_dereg_mr(first), 0);
+	await_private();
+}
+
 static void for_ever(struct end *end)
 {
 	if (!lend_or_obey(end))
@@ -299,6 +480,9 @@ int main(int argc, char **argv)
 		{ "calls", calls },           { "ring-first", ring_first },
 		{ "ring-later", ring_later }, { "stacks", stacks },
 		{ "visited", visited },       { "peer", shared_with_peer },
+		{ "on-demand", on_demand },   { "ignored-signals", ignored_signals },
+		{ "clones", clones },         { "socket-timeout", socket_timeout },
+		{ "semaphore", semaphore },   { "overlapping", overlapping },
 		{ "for-ever", for_ever },     { 0 }
 	};
 

@@ -4,6 +4,7 @@
 #include "attach/preload/call_sites.h"
 #include "attach/real.h"
 #include "attach/sockets/stream.h"
+#include "base/stop_world.h"
 #include "base/sys.h"
 #include "mem/mappable.h"
 
@@ -25,7 +26,7 @@
 /* libc has run the fork handlers by now, and holds the allocator's locks. */
 static pid_t inner_fork(void)
 {
-	struct mappable_fork fork;
+	struct mappable_fork fork = { 0 };
 
 	return (pid_t)FORKING(&fork, real()->_Fork());
 }
@@ -60,7 +61,7 @@ static int enter_clone(void *argument)
 EXPORT __attribute__((no_sanitize("address"))) int clone(int (*run)(void *argument), void *stack,
                                                          int flags, void *argument, ...)
 {
-	struct clone_start start = { .run = run, .argument = argument };
+	struct clone_start start = { { .shares_files = flags & CLONE_FILES }, run, argument };
 	va_list rest;
 
 	va_start(rest, argument);
@@ -70,6 +71,7 @@ EXPORT __attribute__((no_sanitize("address"))) int clone(int (*run)(void *argume
 	va_end(rest);
 	if (!(flags & CLONE_VM) || flags & (CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWUSER))
 		streams_relay_all();
+	world_note_clone((unsigned)flags, run);
 	if (flags & CLONE_VM || !run)
 		return real()->clone(run, stack, flags, argument, parent_id, storage, child_id);
 	return (int)FORKING(&start.fork, real()->clone(enter_clone, stack, flags, &start, parent_id,
@@ -78,11 +80,12 @@ EXPORT __attribute__((no_sanitize("address"))) int clone(int (*run)(void *argume
 
 long forks_syscall(long number, const long words[6])
 {
-	const bool shares_memory =
-		(number == SYS_clone && words[0] & CLONE_VM) ||
-		(number == SYS_clone3 && (!words[0] || *(const uint64_t *)words[0] & CLONE_VM));
-	struct mappable_fork fork;
+	const uint64_t flags = number == SYS_clone                ? (uint64_t)words[0]
+	                       : number == SYS_clone3 && words[0] ? *(const uint64_t *)words[0]
+	                                                          : 0;
+	struct mappable_fork fork = { .shares_files = flags & CLONE_FILES };
 
+	world_note_clone(flags, NULL);
 #define CALL libc_syscall(number, words[0], words[1], words[2], words[3], words[4], words[5])
-	return shares_memory ? CALL : FORKING(&fork, CALL);
+	return flags & CLONE_VM ? CALL : FORKING(&fork, CALL);
 }
