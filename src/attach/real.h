@@ -95,9 +95,15 @@ extern struct real real_functions;
 void real_resolve(void);
 
 /* Other libraries' constructors may call us before ours has run. */
+/* If so, a wrapper that must save no register can use real_functions directly. */
+static inline bool real_is_resolved(void)
+{
+	return atomic_load_explicit(&real_functions.resolved, memory_order_acquire);
+}
+
 static inline const struct real *real(void)
 {
-	if (unlikely(!atomic_load_explicit(&real_functions.resolved, memory_order_acquire)))
+	if (unlikely(!real_is_resolved()))
 		real_resolve();
 	return &real_functions;
 }

@@ -48,9 +48,19 @@ static bool is_our_pci(const char *path)
 	       is_under_missing(path, "/sys/class/pci_bus");
 }
 
+static bool starts_elsewhere(const char *absolute)
+{
+	static const bool MAY_BE_OURS[UCHAR_MAX + 1] = {
+		['/'] = true, ['.'] = true, ['d'] = true, ['p'] = true,
+		['r'] = true, ['s'] = true, ['v'] = true
+	};
+
+	return !MAY_BE_OURS[(unsigned char)absolute[1]];
+}
+
 bool path_is_ours(const char *path)
 {
-	if (path_is_null(path) || path[0] != '/' || path_starts_elsewhere(path))
+	if (path_is_null(path) || path[0] != '/' || starts_elsewhere(path))
 		return false;
 	if (path[1] == 'd')
 		return is_under(path, "/dev/infiniband");
@@ -86,10 +96,50 @@ static bool is_distinctive(const char *part)
 	}
 }
 
+enum hint {
+	CLIMBS = 1,
+	MAY_BE_DISTINCTIVE = 2,
+};
+
+/* By its parts' first letters. The loop has the only branch: a system call spoils prediction. */
+static unsigned hints_in(const char *path)
+{
+	static const uint8_t FIRST[UCHAR_MAX + 1] = {
+		['.'] = CLIMBS,
+		['5'] = MAY_BE_DISTINCTIVE,
+		['c'] = MAY_BE_DISTINCTIVE,
+		['h'] = MAY_BE_DISTINCTIVE,
+		['i'] = MAY_BE_DISTINCTIVE,
+		['p'] = MAY_BE_DISTINCTIVE,
+		['r'] = MAY_BE_DISTINCTIVE,
+		['s'] = MAY_BE_DISTINCTIVE,
+	};
+	const unsigned char *at = (const unsigned char *)path;
+	unsigned hints = FIRST[*at];
+
+	for (; *at; at++)
+		hints |= FIRST[at[1]] & -(unsigned)(at[0] == '/');
+	return hints;
+}
+
+bool path_is_elsewhere(const char *path)
+{
+	if (unlikely(path_is_null(path) || !path[0]))
+		return true;
+	const unsigned hints = hints_in(path);
+	/* If it is relative, and if it is absolute. An index chooses without a branch. */
+	const unsigned doubts[] = {
+		hints | atomic_load_explicit(&working_in_tree, memory_order_relaxed),
+		(hints & CLIMBS) | !starts_elsewhere(path),
+	};
+
+	return !doubts[path[0] == '/'];
+}
+
 bool path_may_be_kernels(const char *path)
 {
 	return path[1] == '/' || path[1] == '.' || is_under(path, "/sys") ||
-	       is_under(path, "/dev") || path_climbs(path);
+	       is_under(path, "/dev") || hints_in(path) & CLIMBS;
 }
 
 bool path_is_suspect(const char *path)

@@ -13,29 +13,8 @@ static inline bool path_is_null(const char *path)
 	return !path;
 }
 
-/*
- * Whether an absolute path is neither ours nor the boot ID, nor suspect unless it climbs, by its
- * first letter. It has no branch, since after a system call each one is mispredicted.
- */
-static inline bool path_starts_elsewhere(const char *path)
-{
-	static const bool MAY_BE_OURS[UCHAR_MAX + 1] = {
-		['/'] = true, ['.'] = true, ['d'] = true, ['p'] = true,
-		['r'] = true, ['s'] = true, ['v'] = true
-	};
-
-	return !MAY_BE_OURS[(unsigned char)path[1]];
-}
-
-/* Whether it has two dots in a row. Likewise, its one branch is the loop's. */
-static inline bool path_climbs(const char *path)
-{
-	bool found = false;
-
-	for (; *path; path++)
-		found |= (path[0] == '.') & (path[1] == '.');
-	return found;
-}
+/* A first look, for `open`. If true, the path is neither ours, nor suspect, nor the boot ID. */
+bool path_is_elsewhere(const char *path);
 
 /* Whether an absolute path may be a spelling of something in /sys or /dev. */
 bool path_may_be_kernels(const char *path);

@@ -137,12 +137,20 @@ EXPORT int dup3(int from, int to, int flags)
 	return note_copy(from, real()->dup3(from, to, flags));
 }
 
+static NEVER_INLINE int close_suspect(int fd)
+{
+	if (fd_is_kept(fd) || lease_guard_find((unsigned)fd, (unsigned)fd) >= 0)
+		return 0;
+	return file_close(fd);
+}
+
 /* Flattened: after a system call, each call and return is mispredicted. */
 EXPORT __attribute__((flatten)) int close(int fd)
 {
-	if (unlikely(fd_is_kept(fd) || lease_guard_find((unsigned)fd, (unsigned)fd) >= 0))
-		return 0;
-	return file_close(fd);
+	if (unlikely(fd < files_end() || fd_is_kept(fd) || fd == lease_guard_number() ||
+	             !real_is_resolved()))
+		return close_suspect(fd);
+	return real_functions.close(fd);
 }
 
 /* libc closes a stream's descriptor without passing through close(). */

@@ -12,6 +12,11 @@ void lease_guard_start(void)
 	guarded = lease_ensure(&inode);
 }
 
+int lease_guard_number(void)
+{
+	return guarded;
+}
+
 int lease_guard_find(unsigned first, unsigned last)
 {
 	const int fd = guarded;

@@ -12,3 +12,5 @@ void lease_guard_start(void);
 int lease_guard_find(unsigned first, unsigned last);
 /* Call before `fd` is replaced. */
 void lease_guard_vacate(int fd);
+/* The number that it last had, or -1, without a look at the descriptor. */
+int lease_guard_number(void);

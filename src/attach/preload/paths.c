@@ -20,7 +20,7 @@ static int open_ours(const char *path, int flags, mode_t mode)
 }
 
 /*
- * Apart, so that anyone else's path ends in a jump to libc. After a system call each return is
+ * Apart, so that a path elsewhere ends in a jump to libc. After a system call each return is
  * mispredicted, and one more would cost more than all our checks.
  */
 static NEVER_INLINE int open_suspect(int directory, const char *path, int flags, mode_t mode)
@@ -39,21 +39,12 @@ static NEVER_INLINE int open_suspect(int directory, const char *path, int flags,
 	                             : real()->openat(directory, path, flags, mode);
 }
 
-static ALWAYS_INLINE bool is_plain(const char *path)
-{
-	if (unlikely(path_is_null(path)))
-		return true;
-	if (path[0] != '/')
-		return likely(!path_is_suspect(path));
-	return likely(path_starts_elsewhere(path) && !path_climbs(path)) ||
-	       (!path_is_suspect(path) && !path_is_ours(path) && !path_is_boot_id(path));
-}
-
 /* A va_list would forbid that jump. Linux passes the mode alike either way, or else ignores it. */
-static int open_with_mode(const char *path, int flags, mode_t mode)
+static __attribute__((flatten)) int open_with_mode(const char *path, int flags, mode_t mode)
 {
-	return is_plain(path) ? real()->open(path, flags, mode)
-	                      : open_suspect(AT_FDCWD, path, flags, mode);
+	return likely(path_is_elsewhere(path) && real_is_resolved())
+	               ? real_functions.open(path, flags, mode)
+	               : open_suspect(AT_FDCWD, path, flags, mode);
 }
 EXPORT int open(const char *path, int flags, ...) __attribute__((alias("open_with_mode")));
 EXPORT_ALIAS(open64, open);
@@ -65,10 +56,12 @@ EXPORT int __open_2(const char *path, int flags)
 }
 EXPORT_ALIAS(__open64_2, __open_2);
 
-static int openat_with_mode(int directory, const char *path, int flags, mode_t mode)
+static __attribute__((flatten)) int openat_with_mode(int directory, const char *path, int flags,
+                                                     mode_t mode)
 {
-	return is_plain(path) ? real()->openat(directory, path, flags, mode)
-	                      : open_suspect(directory, path, flags, mode);
+	return likely(path_is_elsewhere(path) && real_is_resolved())
+	               ? real_functions.openat(directory, path, flags, mode)
+	               : open_suspect(directory, path, flags, mode);
 }
 EXPORT int openat(int directory, const char *path, int flags, ...)
 	__attribute__((alias("openat_with_mode")));
