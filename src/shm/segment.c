@@ -13,7 +13,11 @@ FAILURE(SHARED_MEMORY_FULL, "shared_memory_full",
         "programs, " NO_MEMORY_CURE ".");
 
 /* Address space only. The file is as long as what has been committed. */
-#define SEGMENT_SPAN (UINT64_C(16) << 30)
+/* Smaller for tests under qemu-user, which keeps a record of each page that is mapped. */
+#ifndef SEGMENT_MIB
+#define SEGMENT_MIB 16384
+#endif
+#define SEGMENT_SPAN ((uint64_t)SEGMENT_MIB << 20)
 
 static const char MAGIC[8] = { 's', 'o', 'f', 't', 'b', 'a', 'n', 'd' };
 
@@ -31,8 +35,8 @@ static int map(struct segment *segment, int fd, struct error *err)
 
 		fd_release(fd);
 		return fail(err, code,
-		            "cannot map the fabric's 16 GiB of address space: %s; raise ulimit -v",
-		            strerror(code));
+		            "cannot map the fabric's %d GiB of address space: %s; raise ulimit -v",
+		            SEGMENT_MIB >> 10, strerror(code));
 	}
 	madvise(segment->base, SEGMENT_SPAN, MADV_DONTDUMP);
 	return 0;
