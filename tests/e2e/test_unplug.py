@@ -74,6 +74,13 @@ class Programs(UnplugTest):
         self.assertIn("because that adapter is unplugged", self.fabric.why_text())
 
     def test_the_qp_of_a_stopped_program_does_not_return_with_the_adapter(self) -> None:
+        self.check_stopped_server()
+
+    def test_nor_does_a_sender_wait_for_it_to_read_its_inbox(self) -> None:
+        self.fabric.env["SOFTBAND_CROSS_MEMORY"] = "off"
+        self.check_stopped_server()
+
+    def check_stopped_server(self) -> None:
         require("ib_write_bw")
         self.fabric.up()
         words = ("ib_write_bw", "-u", 8, "--run_infinitely", "-D", 1, "-p", port := free_port())

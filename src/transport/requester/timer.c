@@ -133,8 +133,10 @@ static void time_out(struct qp *qp)
 	requester->ack_deadline = 0;
 	if (qp->queued && queued_answered_psn(qp) != requester->acked_psn)
 		return;
-	/* Packets in the inbox of a peer that is slow or stopped are late, not lost. */
-	if (peer && (requester->diverted || requester->route.delays) &&
+	/* Packets in the inbox of a peer that is slow or stopped are late, unless it is unplugged.
+	 */
+	if (peer && peer->state != IBV_QPS_RESET &&
+	    (requester->diverted || requester->route.delays) &&
 	    process_is_behind(qp->hca->process, record_owner(&peer->record)))
 		return;
 	if (peer && is_between_owners(&qp->hca->fabric->segment, peer))
