@@ -344,8 +344,8 @@ class Strangers(NetworkTest):
         self.assertLess(done - warm, 1 << 20)
         reached = re.findall(r"\d+", noise.stdout.splitlines()[1])
         self.assertGreater(min(map(int, reached)), 1000, noise.stdout)
-        seen = [int(self.b.sysfs(f"counters/port_rcv_{name}")) for name in ("packets", "errors")]
-        self.assertGreater(sum(seen), 950_000)
+        counters = self.b.status()["devices"][0]["ports"][0]["counters"]
+        self.assertGreater(counters["rcv_packets"] + counters["rcv_errors"], 950_000)
         self.a.up()
         self.rping()
 

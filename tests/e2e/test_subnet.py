@@ -284,7 +284,7 @@ class Commands(SubnetTest):
         for words, message in (
             (["sw1", "cm.mtu=1024"], "only port.mtu"),
             (["sw1/2", "port.mtu=1000"], "256, 512"),
-            (["sw1/9", "port.mtu=1024"], "not a port with a cable"),
+            (["sw1/9", "port.mtu=1024"], "sw1 has no port 9"),
             (["sw2", "port.mtu=1024"], "did you mean sw1"),
         ):
             self.assertIn(message, self.fabric.softband("set", *words, status=1).stderr)

@@ -109,7 +109,7 @@ static void so_it_does_when_another_process_has_the_dead_one_s_record(void **sta
 {
 	struct sim *sim = *state;
 	struct stack *writer = sim_join(sim, "n1");
-	const struct process_record *record = writer->process.shared;
+	const uint32_t index = handle_index(writer->process.handle);
 	struct ring_claim claim;
 	struct ring ring;
 
@@ -119,7 +119,7 @@ static void so_it_does_when_another_process_has_the_dead_one_s_record(void **sta
 			ring_claim(&sim->fabric.segment, &ring, writer->process.handle, &claim));
 		sim_kill(sim, writer);
 		writer = sim_join(sim, "n1");
-		assert_ptr_equal(writer->process.shared, record);
+		assert_int_equal(handle_index(writer->process.handle), index);
 		put(sim, &ring, i);
 		expect(sim, &ring, i);
 		assert_int_equal(ring.abandoned, 0);

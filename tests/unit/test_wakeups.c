@@ -75,11 +75,11 @@ static int helper_fd;
 
 static void replace_process(void)
 {
-	const struct process_record *record = sleeper->process.shared;
+	const uint32_t index = handle_index(sleeper->process.handle);
 
 	sim_kill(sim, sleeper);
 	sleeper = sim_join(sim, "n1");
-	assert_ptr_equal(sleeper->process.shared, record);
+	assert_int_equal(handle_index(sleeper->process.handle), index);
 	process_idle(&sleeper->process);
 	helper_fd = process_doorbell(&sleeper->process);
 }
