@@ -79,7 +79,7 @@ class Names(RefusalTest):
     def test_the_device_is_named_where_a_host_has_several(self) -> None:
         require("rping")
         self.fabric.up(self.fabric.write("two.net", TWO_ADAPTERS))
-        self.calls("pkey_index=99", "fill", "inline=4096")
+        self.calls("pkey_index=199", "fill", "inline=4096")
         self.fabric.run_on("n1", "rping", "-c", "-I", "127.11.128.1", "-a", "n2", status=None)
         self.fabric.run_on("n2", "rping", "-c", "-a", "127.11.128.1", status=None)
         self.assertEqual(["n1/mlx5_1" in each["text"] for each in self.failures()], [True] * 5)
