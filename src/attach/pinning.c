@@ -1,7 +1,6 @@
 #include "attach/pinning.h"
 
 #include "attach/attach.h"
-#include "attach/preload/forks.h"
 #include "attach/preload/sanitizer.h"
 #include "base/maps.h"
 #include "base/sys.h"
@@ -299,7 +298,7 @@ static void watch(void)
 #ifndef __SANITIZE_THREAD__ /* its reports free memory, and must not enter code that it watches */
 	sanitizer_watch();
 #endif
-	sees_every_change = !result && !checker && !has_own_runtime() && !forks_watch_libc();
+	sees_every_change = !result && !checker && !has_own_runtime();
 }
 
 void pinning_start(struct memory *memory)

@@ -1,7 +1,6 @@
 #include "attach/preload/forks.h"
 
 #include "attach/pinning.h"
-#include "attach/preload/call_sites.h"
 #include "attach/real.h"
 #include "attach/sockets/stream.h"
 #include "base/stop_world.h"
@@ -23,17 +22,11 @@
 		child_;                                                                            \
 	})
 
-/* libc has run the fork handlers by now, and holds the allocator's locks. */
-static pid_t inner_fork(void)
+pid_t inner_fork(void)
 {
 	struct mappable_fork fork = { 0 };
 
 	return (pid_t)FORKING(&fork, real()->_Fork());
-}
-
-int forks_watch_libc(void)
-{
-	return call_sites_redirect(&(struct redirection){ real()->_Fork, inner_fork, false }, 1);
 }
 
 /* No fork handler announces this child, so its SDP sockets are relayed first. */

@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-/* From the first registration on. It leads fork's own call of _Fork here. Returns as sys does. */
-int forks_watch_libc(void);
+/* For fork's own call of _Fork, after the fork handlers and under the allocator's locks. */
+pid_t inner_fork(void);
 
 /* As libc's syscall, for fork, clone and clone3. */
 long forks_syscall(long number, const long words[6]);

@@ -1,6 +1,7 @@
 /* The calls that change what an address leads to, for registered memory's sake. */
 #include "attach/pinning.h"
 #include "attach/preload/call_sites.h"
+#include "attach/preload/forks.h"
 #include "base/interpose.h"
 #include "base/sys.h"
 
@@ -178,7 +179,8 @@ int mappings_watch_libc(void)
 		return -ENOENT;
 #define AT_CALLS(name) { in_libc.name = (typeof(name) *)dlsym(libc, #name), inner_##name, false },
 #define AT_ENTRY(name) { dlsym(libc, #name), whole_##name, true },
-	const struct redirection calls[] = { CALLED_INSIDE_LIBC(AT_CALLS) };
+	const struct redirection calls[] = { { dlsym(libc, "_Fork"), inner_fork, false },
+		                             CALLED_INSIDE_LIBC(AT_CALLS) };
 	const struct redirection entries[] = { PLAIN_SYSTEM_CALLS(AT_ENTRY) };
 
 	dlclose(libc);
