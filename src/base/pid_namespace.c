@@ -22,3 +22,11 @@ bool pid_namespace_is_uniform(void)
 	    sizeof(children) - 1);
 	return proc_is_ours() && strcmp(own, children) == 0;
 }
+
+uint64_t pid_namespace_id(void)
+{
+	struct stat status = { 0 };
+
+	sys(newfstatat, AT_FDCWD, "/proc/self/ns/pid", &status, 0);
+	return status.st_ino;
+}

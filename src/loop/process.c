@@ -1,6 +1,7 @@
 /* A process's life, from its admission to the clean-up after it. */
 #include "loop/process.h"
 
+#include "base/pid_namespace.h"
 #include "base/sys.h"
 #include "loop/doorbell.h"
 #include "loop/findings.h"
@@ -65,10 +66,7 @@ static void init_locks(struct process *process)
 
 static void record_identity(struct process_record *record)
 {
-	struct stat namespace = { 0 };
-
-	sys(newfstatat, AT_FDCWD, "/proc/self/ns/pid", &namespace, 0);
-	record->pid_namespace = namespace.st_ino;
+	record->pid_namespace = pid_namespace_id();
 	record->pid = getpid();
 	strncpy(record->program, program_invocation_short_name, sizeof(record->program) - 1);
 }

@@ -169,13 +169,12 @@ void mappable_after_fork(const struct mappable_fork *fork, bool in_child)
 	signals_restore(&fork->mask);
 }
 
-struct process_record *mappable_begin_visit(const struct memory *memory, int32_t pid)
+struct process_record *mappable_begin_visit(const struct fabric *fabric, uint64_t pid_namespace,
+                                            int32_t pid)
 {
-	const struct process_record *self = memory->process->shared;
-
-	pool_for_each(struct process_record, other, &memory->fabric->segment, POOL_PROCESS) {
-		if (other->pid != pid || other == self ||
-		    other->pid_namespace != self->pid_namespace || !process_record_alive(other))
+	pool_for_each(struct process_record, other, &fabric->segment, POOL_PROCESS) {
+		if (other->pid != pid || other->pid_namespace != pid_namespace ||
+		    !process_record_alive(other))
 			continue;
 		other->visitors++;
 		for (struct backoff wait = BACKOFF_FOR_LOCK;

@@ -45,6 +45,9 @@ class Unseen(FabricTest):
     def test_the_programs_own_cross_memory_calls_lose_nothing(self) -> None:
         self.scenario("visited")
 
+    def test_nor_do_those_of_a_process_without_a_device(self) -> None:
+        self.scenario("visited-by-child")
+
     def test_pages_that_may_be_reached_on_demand_are_left_alone(self) -> None:
         self.scenario("on-demand")
 

@@ -149,7 +149,12 @@ static void calls(struct end *end)
 	for (size_t i = 0; i < 4; i++)
 		pthread_join(threads[i], NULL);
 	CHECK(wait(&status) == reader && status == 0);
-	CHECK(waitpid(-1, NULL, WNOHANG | __WALL) < 0);
+	CHECK(waitpid(-1, NULL, WNOHANG) < 0);
+	/* Only __WALL sees the child of a switch, and none is left behind. */
+	siginfo_t left;
+
+	while (waitid(P_ALL, 0, &left, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0)
+		usleep(1000);
 }
 
 /* Linux drops an ignored signal, unless the thread that it is sent to is traced or blocks it. */
@@ -263,10 +268,8 @@ static void *visit(void *end)
 	return NULL;
 }
 
-static void visited(struct end *end)
+static void switch_while_visited(struct end *end)
 {
-	pthread_t thread;
-
 	end->options.access = ACCESS_LENT;
 	end->options.size = 64 * SIZE; /* so that many visits fall in its copy */
 	end_connect(end);
@@ -277,12 +280,38 @@ static void visited(struct end *end)
 		if (fork() == 0)
 			_exit(0);
 	}
+}
+
+static void visited(struct end *end)
+{
+	pthread_t thread;
+
+	switch_while_visited(end);
 	if (end->is_server)
 		return;
 	CHECK(pthread_create(&thread, NULL, visit, end) == 0);
 	obey_orders(end);
 	running = false;
 	pthread_join(thread, NULL);
+}
+
+/* By a process that has opened no device. */
+static void visited_by_child(struct end *end)
+{
+	int status;
+
+	switch_while_visited(end);
+	if (end->is_server)
+		return;
+	const pid_t child = fork();
+
+	if (child == 0) {
+		visit(end);
+		_exit(0);
+	}
+	obey_orders(end);
+	kill(child, SIGKILL);
+	CHECK(waitpid(child, &status, 0) == child && status != W_EXITCODE(1, 0));
 }
 
 /* The client maps the region too, and lets go of it afterwards. */
@@ -476,15 +505,21 @@ static void for_ever(struct end *end)
 
 int main(int argc, char **argv)
 {
-	static const struct scenario scenarios[] = {
-		{ "calls", calls },           { "ring-first", ring_first },
-		{ "ring-later", ring_later }, { "stacks", stacks },
-		{ "visited", visited },       { "peer", shared_with_peer },
-		{ "on-demand", on_demand },   { "ignored-signals", ignored_signals },
-		{ "clones", clones },         { "socket-timeout", socket_timeout },
-		{ "semaphore", semaphore },   { "overlapping", overlapping },
-		{ "for-ever", for_ever },     { 0 }
-	};
+	static const struct scenario scenarios[] = { { "calls", calls },
+		                                     { "ring-first", ring_first },
+		                                     { "ring-later", ring_later },
+		                                     { "stacks", stacks },
+		                                     { "visited", visited },
+		                                     { "peer", shared_with_peer },
+		                                     { "on-demand", on_demand },
+		                                     { "ignored-signals", ignored_signals },
+		                                     { "clones", clones },
+		                                     { "socket-timeout", socket_timeout },
+		                                     { "semaphore", semaphore },
+		                                     { "overlapping", overlapping },
+		                                     { "for-ever", for_ever },
+		                                     { "visited-by-child", visited_by_child },
+		                                     { 0 } };
 
 	return run_scenario(argc, argv, scenarios);
 }

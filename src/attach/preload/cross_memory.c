@@ -1,16 +1,27 @@
 /* The program's own cross-memory calls, which must not meet a page that is being made mappable. */
 #include "attach/attach.h"
 #include "attach/real.h"
+#include "base/pid_namespace.h"
 #include "base/sys.h"
 #include "mem/mappable.h"
-#include "verbs/verbs.h"
+
+static struct process_record *begin_visit(pid_t pid)
+{
+	const struct stack *stack = attach_joined();
+
+	if (stack)
+		return mappable_begin_visit(&stack->fabric, stack->process.shared->pid_namespace,
+		                            pid);
+	/* Unwinders read their own process so, in signal handlers, where no view can be opened. */
+	const struct view *view = pid == getpid() ? NULL : attach_view();
+
+	return view ? mappable_begin_visit(&view->fabric, pid_namespace_id(), pid) : NULL;
+}
 
 static ssize_t visit(long number, pid_t pid, const struct iovec *local, unsigned long local_count,
                      const struct iovec *remote, unsigned long remote_count, unsigned long flags)
 {
-	struct stack *stack = attach_joined();
-	struct process_record *visited =
-		stack ? mappable_begin_visit(hca_memory(stack->hca), pid) : NULL;
+	struct process_record *visited = begin_visit(pid);
 	const long result =
 		libc_syscall(number, pid, local, local_count, remote, remote_count, flags);
 
