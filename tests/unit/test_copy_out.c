@@ -71,7 +71,6 @@ static void a_sender_lands_it_before_its_write_or_atomic(void **state)
 	struct pair *pair = *state;
 	struct ibv_sge word = end_sge(&pair->a, FLAG_AT, 8);
 
-	sim_need_cross_memory();
 	pair_connect(pair);
 	stream_until_one_waits(pair);
 	end_post(&pair->a, pair_request(pair, IBV_WR_RDMA_WRITE, &word, FLAG_AT));

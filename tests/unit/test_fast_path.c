@@ -372,8 +372,6 @@ static void only_plain_ones_are_predicted(void **state)
 {
 	const enum ibv_wr_opcode opcode = *(const enum ibv_wr_opcode *)*state;
 
-	if (opcode == IBV_WR_RDMA_WRITE)
-		sim_need_cross_memory();
 	for (enum twist twist = NONE; twist < TWISTS; twist++) {
 		struct trial trial;
 

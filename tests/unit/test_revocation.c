@@ -178,7 +178,6 @@ static bool sends_directly(struct scene *scene, uint64_t wr_id)
 
 static void others_keep_out_until_the_revoked_one_has_left(void **state)
 {
-	sim_need_cross_memory();
 	struct pair *pair = *state;
 	struct scene scene = prepare(pair, NULL);
 	struct stack *stranger = sim_join(pair->sim, "n3");

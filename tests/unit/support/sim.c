@@ -118,12 +118,6 @@ void sim_set(struct sim *sim, const char *host, const char *assignment)
 	      &err);
 }
 
-void sim_need_cross_memory(void)
-{
-	if (sys(process_vm_readv, (long)getpid(), NULL, 0L, NULL, 0L, 0L) == -ENOSYS)
-		skip();
-}
-
 void sim_settle(struct sim *sim)
 {
 	for (bool busy = true; busy;) {

@@ -31,9 +31,6 @@ struct stack *sim_join(struct sim *sim, const char *host);
 void sim_kill(struct sim *sim, struct stack *process);
 void sim_set(struct sim *sim, const char *host, const char *assignment);
 
-/* Skips the test where there are no cross-memory calls, as under qemu-user. */
-void sim_need_cross_memory(void);
-
 /* Delivers everything that is in flight, while time stands still. */
 void sim_settle(struct sim *sim);
 /* Moves time to the next timer and settles. False, with no move, if none is due by `limit`. */
