@@ -15,7 +15,7 @@ compile_tsan = $(call configure,$(BUILD)/tsan,-DSOFTBAND_TSAN=ON) && \
 	cmake --build $(BUILD)/tsan -j $(JOBS) --target threaded
 
 .PHONY: all demo test check fuzz soak tsan systems bench lint install uninstall deb clean
-.PHONY: test-programs sanitized lint-setup
+.PHONY: clang-demo test-programs sanitized lint-setup
 .NOTPARALLEL:
 
 all:
@@ -31,9 +31,15 @@ demo:
 test: test-programs sanitized
 	@python3 tests/run.py $(ONLY)
 
-# As `make lint test`, but sooner: the end-to-end tests mostly wait, and the rest fills the gaps.
+# As `make lint clang-demo test`, but sooner: the rest fills the end-to-end tests' waits.
 check: lint-setup test-programs
-	@python3 tests/run.py --meanwhile "$(MAKE) sanitized && python3 scripts/lint.py" $(ONLY)
+	@python3 tests/run.py --meanwhile "$(MAKE) sanitized clang-demo && python3 scripts/lint.py" $(ONLY)
+
+# Link-time optimisation would double the time; `make systems` has it.
+clang-demo:
+	@scripts/packages fuzz
+	@$(MAKE) demo BUILD=$(BUILD)/clang CMAKE_FLAGS="$(CMAKE_FLAGS) -DCMAKE_C_COMPILER=clang \
+		-DCMAKE_INTERPROCEDURAL_OPTIMIZATION=OFF"
 
 # All that the end-to-end tests need.
 test-programs:

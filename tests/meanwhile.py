@@ -32,13 +32,13 @@ class Meanwhile:
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PGRP, self._shell.pid, niceness)
 
-    def finish(self) -> tuple[bool, str]:
-        """Whether it succeeded, and its output. Its priority comes back, where that is allowed."""
+    def finish(self) -> str:
+        """Its output. Its priority comes back, where that is allowed."""
         if self._shell.poll() is None:
             self._set_niceness(0)
-        status = self._shell.wait()
+        self._shell.wait()
         self._log.seek(0)
-        return status == 0, self._log.read()
+        return self._log.read()
 
     def close(self) -> None:
         """The terminal's Ctrl-C does not reach another session."""

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -103,17 +104,18 @@ def summary(counts: Counter[str]) -> str:
     return f"{counts['passed']} passed, {counts['failed']} failed{skipped}"
 
 
-def run_all(words: list[str], command: str | None) -> Counter[str]:
-    if not command:
-        return run_unit(words) + run_fuzz(words) + run_end_to_end(words)
-    with contextlib.closing(Meanwhile(command)) as meanwhile:
+def run_with_meanwhile(words: list[str], command: str) -> Counter[str]:
+    """The unit tests and the fuzz targets follow the command, at its priority."""
+    rest = shlex.join([sys.executable, __file__, "--no-end-to-end", *words])
+    with contextlib.closing(Meanwhile(f"{command} && {rest}")) as meanwhile:
         counts = run_end_to_end(words)
-        succeeded, output = meanwhile.finish()
-    print(output, end="", flush=True)
-    if not succeeded:
-        print(f"`{command}` failed, so the unit tests and the fuzz targets were not run")
+        output = meanwhile.finish()
+    totals = re.search(r"^(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\n\Z", output, re.MULTILINE)
+    if not totals:
+        print(f"{output}`{command}` failed, so the unit tests and the fuzz targets were not run")
         return counts + Counter(failed=1)
-    return counts + run_unit(words) + run_fuzz(words)
+    print(output[: totals.start()], end="", flush=True)
+    return counts + Counter(dict(zip(("passed", "failed", "skipped"), map(int, totals.groups("0")))))
 
 
 def main() -> int:
@@ -124,8 +126,15 @@ def main() -> int:
         metavar="COMMAND",
         help="runs at the lowest priority beside the end-to-end tests, and before the others",
     )
+    parser.add_argument("--no-end-to-end", action="store_true")
     arguments = parser.parse_args()
-    counts = run_all(arguments.words or [""], arguments.meanwhile)
+    words = arguments.words or [""]
+    if arguments.meanwhile:
+        counts = run_with_meanwhile(words, arguments.meanwhile)
+    else:
+        counts = run_unit(words) + run_fuzz(words)
+        if not arguments.no_end_to_end:
+            counts += run_end_to_end(words)
     if os.environ.get("CI") == "true":
         counts["failed"] += counts.pop("skipped", 0)
     print(summary(counts))
