@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 from harness import FabricTest, Process, require, wait_until
-from rig import Word
+from rig import Word, staged_build
 from subnets import start_opensm
 from test_other_users import OTHER, TwoUsers
 from test_sdp import ECHO_CLIENT, ECHO_SERVER, SdpTest
@@ -239,7 +239,9 @@ class Servers(SdpTest):
         self.check_echo()
 
     def test_bash_and_status(self) -> None:
-        self.serve("socket_load", "echo", self.port)
+        # Our SRP library has inline system calls, but none on sockets.
+        server = f"LD_PRELOAD=$LD_PRELOAD:{staged_build()}/libsoftband-srp.so exec socket_load echo {self.port}"
+        self.serve("sh", "-c", server)
         script = f"exec 3<>/dev/tcp/n2/{self.port}; echo -n x >&3; head -c 1 <&3; sleep 99"
         self.start("n1", "bash", "-c", script).wait_output("x")
         routes = {entry["host"]: entry["route"] for entry in self.sockets("established")}

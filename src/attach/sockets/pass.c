@@ -2,6 +2,7 @@
 #include "attach/real.h"
 #include "attach/sockets/epoll.h"
 #include "attach/sockets/stream.h"
+#include "base/race.h"
 #include "base/sys.h"
 #include "subnet/directory.h"
 
@@ -102,6 +103,14 @@ void stream_give_up(const struct stream *stream)
 		continue;
 }
 
+/* Another thread may be dropping the reference, and a stale handle does no harm. */
+static bool summarise(const struct stream *stream, struct sdp_summary *summary)
+{
+	const handle_t socket = RACY_READ(stream->reference.socket);
+
+	return socket && sdp_summarise(stream->fabric, socket, summary);
+}
+
 static void announce(struct stream *stream, int fd, enum relay_verb verb, bool in_message)
 {
 	struct sdp_summary summary;
@@ -113,8 +122,7 @@ static void announce(struct stream *stream, int fd, enum relay_verb verb, bool i
 		await_connect(stream);
 		stream_sdp(stream, fd);
 	}
-	if (stream->transport <= TRANSPORT_TCP || !stream->reference.socket ||
-	    !sdp_summarise(stream->fabric, stream->reference.socket, &summary) ||
+	if (stream->transport <= TRANSPORT_TCP || !summarise(stream, &summary) ||
 	    summary.route == SDP_RELAYED || summary.state == SDP_REFUSED)
 		return;
 	if (!summary.is_listener)
@@ -145,9 +153,7 @@ static bool is_connection(const struct stream *stream)
 {
 	struct sdp_summary summary;
 
-	return stream->reference.socket &&
-	       sdp_summarise(stream->fabric, stream->reference.socket, &summary) &&
-	       !summary.is_listener;
+	return summarise(stream, &summary) && !summary.is_listener;
 }
 
 void stream_review(struct stream *stream, int fd)
