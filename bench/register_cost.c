@@ -1,4 +1,4 @@
-/* register_cost BYTES: microseconds to register and deregister a region, in the best of many rounds. */
+/* register_cost BYTES: microseconds to register and deregister, in the best of many rounds. */
 #include "../tests/programs/common.h"
 
 #include <math.h>

@@ -46,7 +46,8 @@ static void exchange(int round)
 		if (rank == sender)
 			MPI_Send(out, WORDS, MPI_INT64_T, !rank, 0, MPI_COMM_WORLD);
 		else
-			MPI_Recv(in, WORDS, MPI_INT64_T, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+			MPI_Recv(in, WORDS, MPI_INT64_T, !rank, 0, MPI_COMM_WORLD,
+			         MPI_STATUS_IGNORE);
 	expect(in[0], round);
 	expect(in[WORDS - 1], round);
 }

@@ -112,7 +112,7 @@ struct spin_policy {
 	_Atomic uint32_t budget; /* nanoseconds */
 	_Atomic uint32_t paid;   /* how many spins have */
 	_Atomic bool shares_cpu;
-	_Atomic bool takes_turns; /* with a peer that runs on our CPU only while we sleep */
+	_Atomic bool takes_turns;     /* with a peer that runs on our CPU only while we sleep */
 	_Atomic nsec_t crowded_until; /* more busy threads than CPUs: sleep, do not yield */
 };
 

@@ -179,8 +179,8 @@ static bool prepare_tables(struct sdp *sdp)
 	sdp->pds = sdp->pds ?: calloc(sdp->fabric->root->node_room, sizeof(*sdp->pds));
 	if (!sdp->sockets || !sdp->pds)
 		return false;
-	sdp->own_memory =
-		kernel_region_open(sdp->hca, sdp_pd(sdp, 0), NULL, UINT64_MAX, IBV_ACCESS_LOCAL_WRITE);
+	sdp->own_memory = kernel_region_open(sdp->hca, sdp_pd(sdp, 0), NULL, UINT64_MAX,
+	                                     IBV_ACCESS_LOCAL_WRITE);
 	return sdp->own_memory;
 }
 
