@@ -25,7 +25,7 @@ from harness import ROOT, lacking, require
 from rig import SYSTEM_PATH, staged_build
 
 PEER = ROOT / "tests" / "linux" / "linux-peer"
-LIFETIME = 1200  # seconds, should the tests die without ending the guests
+LIFETIME = 3600  # seconds, should the tests die without ending the guests
 JOB_TIMEOUT = 60  # seconds for one command: the guest is emulated
 END = "@@status "
 AGENT = f'echo "{END}0"; while read -r line; do eval "$line" </dev/null; echo "{END}$?"; done'

@@ -83,6 +83,8 @@ class NewestRelease(stock.StockTest):
         self.fabric.env["LD_LIBRARY_PATH"] = f"{prefix}/lib"
 
     def test_the_mtu_negotiation(self) -> None:
+        # Debian's rping, on these libraries: the newest has a race at its end (differences.md).
+        self.fabric.env["PATH"] = self.fabric.env["PATH"].partition(":")[2]
         self.fabric.up()
         self.fabric.set(self.server, "tavor_quirk=on")
         self.rping("-S", 2500)
