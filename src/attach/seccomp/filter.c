@@ -92,6 +92,13 @@ int filter_install(void)
 	return result == -EINVAL ? install(0) : result;
 }
 
+bool filter_defers_signals(void)
+{
+	return sys(seccomp, SECCOMP_SET_MODE_FILTER,
+	           SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+	           NULL) != -EINVAL;
+}
+
 bool filter_is_installed(void)
 {
 	return sys(getppid, FILTER_BYPASS) == -INSTALLED;

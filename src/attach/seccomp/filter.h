@@ -32,3 +32,5 @@ enum {
 /* On the calling thread. Returns the listener, or a negative errno. */
 int filter_install(void);
 bool filter_is_installed(void);
+/* Whether signals wait for a call that the server has begun to answer, as from Linux 5.19. */
+bool filter_defers_signals(void);

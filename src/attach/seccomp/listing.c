@@ -6,6 +6,7 @@
 #include "attach/real.h"
 #include "attach/seccomp/caller.h"
 #include "attach/seccomp/serve.h"
+#include "attach/seccomp/tracee.h"
 #include "base/sys.h"
 
 enum {
@@ -78,7 +79,7 @@ static long give_added(struct trap *call, struct listing *listing, const char *d
 	}
 	if (stream)
 		closedir(stream);
-	if (trap_answer(call, used ? (long)used : TRAP_CONTINUE))
+	if (tracee_answer_once(call, used ? (long)used : TRAP_CONTINUE))
 		*listing = (struct listing){ used ? listing->pid : 0, listing->fd, count };
 	return TRAP_ANSWERED;
 }

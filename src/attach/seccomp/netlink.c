@@ -6,6 +6,7 @@
 #include "attach/seccomp/caller.h"
 #include "attach/seccomp/filter.h"
 #include "attach/seccomp/serve.h"
+#include "attach/seccomp/tracee.h"
 #include "base/list.h"
 #include "base/sys.h"
 
@@ -187,7 +188,8 @@ static long send_for(struct trap *call, struct shared_socket *shared,
 		return TRAP_CONTINUE;
 	if (!is_repeat && sendmsg(shared->fd, own, transfer->flags | MSG_DONTWAIT) < 0)
 		return -errno;
-	shared->repeating_thread = trap_answer(call, (long)transfer->size) ? 0 : call->thread;
+	shared->repeating_thread =
+		tracee_answer_once(call, (long)transfer->size) ? 0 : call->thread;
 	return TRAP_ANSWERED;
 }
 
@@ -224,7 +226,7 @@ static long receive_for(struct trap *call, const struct shared_socket *shared,
 	                              MIN((size_t)size, own->msg_iov->iov_len))
 	                           ?: describe_sender(call, transfer, own);
 
-	if (trap_answer(call, result ?: size) && !(flags & MSG_PEEK))
+	if (tracee_answer_once(call, result ?: size) && !(flags & MSG_PEEK))
 		(void)recvmsg(shared->fd, own, flags);
 	return TRAP_ANSWERED;
 }
