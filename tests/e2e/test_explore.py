@@ -137,7 +137,8 @@ class Verdicts(ExploreTest):
         self.assertEqual({*self.verdicts("kill/n1/post_send").values()}, {"failed cleanly"})
 
     def test_a_server_that_only_listens_is_a_warning(self) -> None:
-        script = job().replace("|| kill $!", "")
+        """Nor is its client taken to hang, for lingering where one did that left its server."""
+        script = job("slow-retry").replace("|| kill $!", "")
         self.explore(script, "--faults", "port-down", status=0)
         self.assertIn("peer gone", self.verdicts("port-down/n1/REQ").values())
         self.assertEqual(self.errors(), [])

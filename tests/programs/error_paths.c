@@ -7,6 +7,7 @@
  *   endless-retry   the client never stops trying to connect
  *   endless-poll    the client polls for a successful completion, and ignores a failed one
  *   lost-message    after failing over, the client does not repeat the message that failed
+ *   slow-retry      no fault: the client only waits long between its attempts
  */
 #include <netdb.h>
 #include <poll.h>
@@ -131,7 +132,7 @@ static __attribute__((noinline)) bool connect_link(struct link *link, struct soc
 		if (try_to_connect(link, server))
 			return true;
 		close_link(link);
-		usleep(50000);
+		usleep(has_bug("slow-retry") ? 700000 : 50000);
 	}
 	return false;
 }

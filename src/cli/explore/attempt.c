@@ -176,7 +176,7 @@ static void follow(struct attempt *attempt, pid_t command)
 	}
 	if (watch->tested_place)
 		patience_settle(watch->plan->patience, watch->tested_place,
-		                watch->hang.text ? PATIENCE_HANGS : PATIENCE_ENDS);
+		                watch->confirms_place ? PATIENCE_HANGS : PATIENCE_ENDS);
 	outcome->invalid =
 		trial_why_invalid(log, &(struct run){ .interruption = watch->interruption }, NULL);
 	striker_close(&watch->striker);

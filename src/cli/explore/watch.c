@@ -147,11 +147,17 @@ static void skip_idle_time(struct watch *watch)
 static bool find_hang(struct watch *watch, bool deadlocked)
 {
 	const struct fabric *fabric = watch_fabric(watch);
+	const bool has_moved =
+		watch->tested_place &&
+		watch->tested_place != hang_locate(fabric, watch->striker.log, &watch->progress.job,
+	                                           watch->idle_looks);
 
 	watch->hang =
 		hang_examine(fabric, watch->striker.log, &watch->progress.job,
 	                     deadlocked ? "The job can never go on." : "The job does not end.",
 	                     deadlocked || watch->idle_looks);
+	/* A slow client may have ended after all, and left its server waiting. */
+	watch->confirms_place = watch->hang.is_error || !has_moved;
 	return true;
 }
 

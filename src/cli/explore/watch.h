@@ -17,6 +17,7 @@ struct watch {
 	nsec_t elapsed;      /* less the time for which the job was held, or waited for a CPU */
 	nsec_t struck_after; /* by that clock */
 	uint64_t tested_place, assumed_hang;
+	bool confirms_place; /* it has hung, and so would others that linger at `tested_place` */
 	bool has_lingered, is_debugged;
 	unsigned stuck_looks, idle_looks; /* in a row */
 	int interruption;
