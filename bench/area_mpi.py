@@ -30,7 +30,7 @@ def load(name: str, way: dict[str, str], ranks: int, kind: str) -> Probe:
 def whole_job(name: str, way: dict[str, str]) -> Probe:
     def seconds(fabric: Fabric) -> float:
         start = time.monotonic()
-        job(fabric, way, 4, "mpi_check")
+        job(fabric, way, 4, "mpi_load", "allreduce")
         return time.monotonic() - start
 
     return Probe(name, seconds)

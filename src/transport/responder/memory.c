@@ -114,6 +114,9 @@ bool job_copied(struct job *job, enum copy_result result)
 	if (result == COPY_FAULT)
 		return job_refuse(job, SYNDROME_NAK_OPERATION, IBV_WC_LOC_PROT_ERR,
 		                  failure(NO_PAGE, job_receiver(job)));
+	/* Later requests try again, since a region that is being made mappable is indirect. */
+	if (result == COPY_REFUSED && job->space.indirect)
+		return job_divert(job);
 	if (result != COPY_GONE)
 		job->verdict = result == COPY_AGAIN ? VERDICT_AGAIN : VERDICT_UNREACHABLE;
 	return false;
