@@ -40,7 +40,8 @@ handle_t process_admit(const struct fabric *fabric, uint32_t host)
 	}
 	record->joined = record->reaped = record->orderly = record->offers_mapping = false;
 	record->switcher = 0;
-	record->visitors = 0;
+	for (size_t i = 0; i < VISITORS_MAX; i++)
+		record->visitors[i] = 0;
 	record->polling = POLLING_OFF;
 	record->spinners = record->sleepers = 0;
 	event_count_disarm(&record->helper);

@@ -18,6 +18,7 @@ enum {
 	PROCESSES_MAX = 4096,
 	MESSAGE_MAX = 4192,
 	SWITCHER_STARTING = -1,
+	VISITORS_MAX = 32,
 };
 
 enum polling {
@@ -45,8 +46,8 @@ struct process_record {
 	_Atomic bool offers_mapping;
 	int32_t page_file; /* its descriptor */
 	uint64_t page_file_inode;
-	_Atomic int32_t switcher;  /* the child that is holding its threads, or zero */
-	_Atomic uint32_t visitors; /* other programs' own cross-memory calls that are under way */
+	_Atomic int32_t switcher;               /* the child that is holding its threads, or zero */
+	_Atomic int32_t visitors[VISITORS_MAX]; /* thread IDs, or zero; see mem/visitors.h */
 
 	CACHE_ALIGNED _Atomic uint32_t spinners; /* threads that are watching the inbox */
 	_Atomic uint32_t sleepers;               /* threads that are waiting on `waits` */

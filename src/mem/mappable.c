@@ -168,25 +168,3 @@ void mappable_after_fork(const struct mappable_fork *fork, bool in_child)
 		pin_table_unlock(fork->table);
 	signals_restore(&fork->mask);
 }
-
-struct process_record *mappable_begin_visit(const struct fabric *fabric, uint64_t pid_namespace,
-                                            int32_t pid)
-{
-	pool_for_each(struct process_record, other, &fabric->segment, POOL_PROCESS) {
-		if (other->pid != pid || other->pid_namespace != pid_namespace ||
-		    !process_record_alive(other))
-			continue;
-		other->visitors++;
-		for (struct backoff wait = BACKOFF_FOR_LOCK;
-		     other->switcher && process_record_alive(other);)
-			backoff_pause(&wait);
-		return other;
-	}
-	return NULL;
-}
-
-void mappable_end_visit(struct process_record *visited)
-{
-	if (visited)
-		visited->visitors--;
-}

@@ -33,11 +33,3 @@ struct mappable_fork {
 /* Round the system call, with nothing else between. If the first is false, do not fork. */
 bool mappable_before_fork(struct memory *memory, struct mappable_fork *fork);
 void mappable_after_fork(const struct mappable_fork *fork, bool in_child);
-
-/*
- * Round a cross-memory call that the program itself makes, as MPI does within a host: the other
- * process's pages stay as they are meanwhile. The second takes what the first returned.
- */
-struct process_record *mappable_begin_visit(const struct fabric *fabric, uint64_t pid_namespace,
-                                            int32_t pid);
-void mappable_end_visit(struct process_record *visited);

@@ -4,6 +4,7 @@
 #include "base/stop_world.h"
 #include "base/sys.h"
 #include "mem/page_holders.h"
+#include "mem/visitors.h"
 
 #include <string.h>
 
@@ -135,7 +136,7 @@ static bool run(struct page_switch *job)
 	signals_block_heeded(&mask);
 	job->world.tracer = &record->switcher;
 	record->switcher = SWITCHER_STARTING;
-	const bool done = !record->visitors && !pins->changes_under_way &&
+	const bool done = !process_has_visitors(record) && !pins->changes_under_way &&
 	                  !pins->on_demand_regions && world_stop_for_work(&job->world);
 
 	record->switcher = 0;

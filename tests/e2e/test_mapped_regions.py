@@ -48,6 +48,9 @@ class Unseen(FabricTest):
     def test_nor_do_those_of_a_process_without_a_device(self) -> None:
         self.scenario("visited-by-child")
 
+    def test_a_process_that_is_killed_in_such_a_call_holds_nothing_back(self) -> None:
+        self.scenario("visitors-killed")
+
     def test_pages_that_may_be_reached_on_demand_are_left_alone(self) -> None:
         self.scenario("on-demand")
 

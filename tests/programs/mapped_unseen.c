@@ -2,13 +2,17 @@
 #include "mapped.h"
 
 #include <liburing.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stddef.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
@@ -314,6 +318,42 @@ static void visited_by_child(struct end *end)
 	CHECK(waitpid(child, &status, 0) == child && status != W_EXITCODE(1, 0));
 }
 
+/* A child that the kernel kills inside a cross-memory call on us. It is left a zombie. */
+static pid_t kill_visitor(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	const pid_t child = fork();
+	siginfo_t death;
+
+	if (child == 0) {
+		prctl(PR_SET_DUMPABLE, 0);
+		prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+		prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 4, rules });
+		_exit((int)process_vm_readv(getppid(), NULL, 0, NULL, 0, 0));
+	}
+	CHECK(waitid(P_PID, (id_t)child, &death, WEXITED | WNOWAIT) == 0);
+	CHECK_EQ(death.si_status, SIGSYS);
+	return child;
+}
+
+static void visitors_killed(struct end *end)
+{
+	static uint8_t *memory;
+
+	if (!lend_or_obey(end))
+		return;
+	/* More than can visit at once. */
+	for (int i = 0; i < 40; i++)
+		CHECK(waitpid(kill_visitor(), NULL, 0) > 0);
+	kill_visitor();
+	cycle(end, memory = malloc(SIZE), SIZE);
+}
+
 /* The client maps the region too, and lets go of it afterwards. */
 static void shared_with_peer(struct end *end)
 {
@@ -519,6 +559,7 @@ int main(int argc, char **argv)
 		                                     { "overlapping", overlapping },
 		                                     { "for-ever", for_ever },
 		                                     { "visited-by-child", visited_by_child },
+		                                     { "visitors-killed", visitors_killed },
 		                                     { 0 } };
 
 	return run_scenario(argc, argv, scenarios);

@@ -3,29 +3,28 @@
 #include "attach/real.h"
 #include "base/pid_namespace.h"
 #include "base/sys.h"
-#include "mem/mappable.h"
+#include "mem/visitors.h"
 
-static struct process_record *begin_visit(pid_t pid)
+static _Atomic int32_t *begin_visit(pid_t pid)
 {
 	const struct stack *stack = attach_joined();
 
 	if (stack)
-		return mappable_begin_visit(&stack->fabric, stack->process.shared->pid_namespace,
-		                            pid);
+		return visit_begin(&stack->fabric, stack->process.shared->pid_namespace, pid);
 	/* Unwinders read their own process so, in signal handlers, where no view can be opened. */
 	const struct view *view = pid == getpid() ? NULL : attach_view();
 
-	return view ? mappable_begin_visit(&view->fabric, pid_namespace_id(), pid) : NULL;
+	return view ? visit_begin(&view->fabric, pid_namespace_id(), pid) : NULL;
 }
 
 static ssize_t visit(long number, pid_t pid, const struct iovec *local, unsigned long local_count,
                      const struct iovec *remote, unsigned long remote_count, unsigned long flags)
 {
-	struct process_record *visited = begin_visit(pid);
+	_Atomic int32_t *entry = begin_visit(pid);
 	const long result =
 		libc_syscall(number, pid, local, local_count, remote, remote_count, flags);
 
-	mappable_end_visit(visited);
+	visit_end(entry);
 	return result;
 }
 
