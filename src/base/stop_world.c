@@ -42,7 +42,12 @@ struct call {
 	long number, arguments[6];
 };
 
-static _Atomic bool never_stops;
+static _Atomic bool tracer_was_killed, shares_memory;
+
+static bool may_stop(const struct world *world)
+{
+	return !tracer_was_killed && (!shares_memory || world->best_effort);
+}
 
 /* The system call in which a thread sleeps. */
 static struct call call_of(const struct tracer *tracer, int32_t thread)
@@ -74,7 +79,7 @@ static bool interrupt(const struct tracer *tracer, int32_t id)
 			return true;
 	if (world->count == THREADS_MAX || !may_be_interrupted(call_of(tracer, id)) ||
 	    sys(ptrace, PTRACE_SEIZE, (long)id, 0L, 0L))
-		return false;
+		return world->best_effort;
 	sys(ptrace, PTRACE_INTERRUPT, (long)id, 0L, 0L);
 	world->threads[world->count++] = (struct stopped_thread){ .id = id };
 	return true;
@@ -136,7 +141,7 @@ static bool stop_all(struct tracer *tracer)
 			return all;
 		for (; known < world->count; known++)
 			all &= await_stop(tracer, &world->threads[known], &wait);
-		if (!all)
+		if (!all && !world->best_effort)
 			return false;
 	}
 }
@@ -160,7 +165,7 @@ static int trace(void *argument)
 	struct world *world = tracer->world;
 
 	tracer->worked =
-		await_caller(tracer) && stop_all(tracer) && !never_stops && world->work(world);
+		await_caller(tracer) && stop_all(tracer) && may_stop(world) && world->work(world);
 	/* Our end lets the others go, all at once. */
 	for (size_t i = 0; i < world->count; i++)
 		if (world->threads[i].signal)
@@ -182,13 +187,13 @@ void world_note_clone(uint64_t flags, int (*run)(void *argument))
 {
 	/* The parent of a vfork cannot be stopped until its child has let go. */
 	if ((flags & (CLONE_VM | CLONE_THREAD | CLONE_VFORK)) == CLONE_VM && run != trace)
-		never_stops = true;
+		shares_memory = true;
 }
 
 bool world_stop_for_work(struct world *world)
 {
 	/* The child must use the IDs that /proc has, and must not become an init. */
-	const bool may = !never_stops && pid_namespace_is_uniform() && !is_traced();
+	const bool may = may_stop(world) && pid_namespace_is_uniform() && !is_traced();
 	struct tracer *tracer = may ? sys_map_pages(0, sizeof(*tracer)) : NULL;
 	const int saved_errno = errno;
 	int status = 0;
@@ -210,7 +215,7 @@ bool world_stop_for_work(struct world *world)
 	if (child > 0)
 		sys_retry(wait4, child, &status, __WCLONE, NULL);
 	if (WIFSIGNALED(status)) /* as by a seccomp filter, which would kill the next too */
-		never_stops = true;
+		tracer_was_killed = true;
 	const bool worked = tracer->worked;
 
 	ptracer_disallow();

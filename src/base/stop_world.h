@@ -11,6 +11,7 @@ struct world {
 	/* It may take no lock, since a stopped thread may hold it. */
 	bool (*work)(struct world *world);
 	_Atomic int32_t *tracer; /* gets the child's process ID when it starts */
+	bool best_effort;        /* the threads that cannot be stopped may run on during `work` */
 
 	/* For `work`. */
 	struct stopped_thread {

@@ -9,6 +9,8 @@
 #include <string.h>
 
 #define MAPS "/proc/thread-self/maps"
+/* A visitor that takes longer than this has been stopped. */
+#define VISIT_TIMEOUT SEC
 
 enum {
 	THREAD_BLOCK_USED = 1024
@@ -42,7 +44,7 @@ static bool forget_unmapped(const struct mapping *mapping, void *argument)
 
 static bool is_safe(struct page_switch *job)
 {
-	if (pages_may_have_holders() ||
+	if ((!job->world.best_effort && pages_may_have_holders()) ||
 	    (job->file->span_count && !mappings_walk(AT_FDCWD, MAPS, forget_unmapped, job)))
 		return false;
 	page_file_forget(job->file, (struct page_range){ job->checked, UINTPTR_MAX });
@@ -126,18 +128,30 @@ static bool give_back(struct world *world)
 	return true;
 }
 
-/* A change that is under way was planned for the pages as they are. */
-static bool run(struct page_switch *job)
+/* Call it once new visitors wait. A change that is under way was planned for the old pages. */
+static bool may_start(const struct page_switch *job)
 {
 	struct process_record *record = job->memory->process->shared;
 	const struct pin_table *pins = job->memory->pins;
+	struct backoff wait = { .yields = 20, .sleep_for = VISIT_TIMEOUT };
+
+	if (!job->world.best_effort)
+		return !process_has_visitors(record) && !pins->changes_under_way &&
+		       !pins->on_demand_regions;
+	while (process_has_visitors(record) && backoff_pause(&wait))
+		continue;
+	return true;
+}
+
+static bool run(struct page_switch *job)
+{
+	struct process_record *record = job->memory->process->shared;
 	sigset_t mask;
 
 	signals_block_heeded(&mask);
 	job->world.tracer = &record->switcher;
 	record->switcher = SWITCHER_STARTING;
-	const bool done = !process_has_visitors(record) && !pins->changes_under_way &&
-	                  !pins->on_demand_regions && world_stop_for_work(&job->world);
+	const bool done = may_start(job) && world_stop_for_work(&job->world);
 
 	record->switcher = 0;
 	signals_restore(&mask);
@@ -166,6 +180,17 @@ bool pages_make_private(struct memory *memory, struct page_range range, bool spa
 	return first.start == first.end || run(&job);
 }
 
+/* For pages that must leave the file, safe or not: it holds whichever threads it can. */
+static void force_private(struct memory *memory, struct page_range range)
+{
+	struct page_switch job = { { .work = give_back, .best_effort = true },
+		                   memory,
+		                   &memory->pins->file,
+		                   .range = range };
+
+	run(&job);
+}
+
 void pages_before_change(struct memory *memory, const struct page_change *change)
 {
 	struct page_file *file = &memory->pins->file;
@@ -175,8 +200,10 @@ void pages_before_change(struct memory *memory, const struct page_change *change
 	if ((change->fate == PAGES_PROTECTED && !change->keyed) || !page_file_overlaps(file, range))
 		return;
 	signals_block_heeded(&mask);
-	/* Pages may stay where they are after all, and the file's mapping can keep neither mark. */
-	if (change->fate == PAGES_MOVED || change->keyed || change->advice == MADV_WIPEONFORK)
+	/* mremap may leave pages in place. The file's mapping can keep no key, and is not wiped. */
+	if (change->fate == PAGES_MOVED)
+		force_private(memory, range);
+	else if (change->keyed || change->advice == MADV_WIPEONFORK)
 		pages_make_private(memory, range, false);
 	/* No other thread can count on a store to pages that are about to go. */
 	if (change->fate == PAGES_ADVISED)

@@ -39,6 +39,12 @@ class Unseen(FabricTest):
     def test_pages_stay_mapped_while_the_kernel_holds_them(self) -> None:
         self.scenario("ring-later")
 
+    def test_mremap_loses_no_store_where_pages_would_otherwise_stay_mapped(self) -> None:
+        self.fabric.up()
+        for obstacle in "ring", "on-demand", "clone", "socket-timeout":
+            with self.subTest(obstacle):
+                self.fabric.run_pair("mapped_unseen", "grown", obstacle)
+
     def test_stacks_are_left_alone(self) -> None:
         self.scenario("stacks")
 

@@ -461,6 +461,71 @@ static void socket_timeout(struct end *end)
 	expect_never_mapped(lend(end, malloc(SIZE)));
 }
 
+struct counter {
+	volatile uint64_t *word;
+	_Atomic uint64_t stores;
+	_Atomic bool ends;
+};
+
+static void *count_up(void *argument)
+{
+	struct counter *counter = argument;
+
+	for (; !counter->ends; counter->stores++)
+		++*counter->word;
+	return NULL;
+}
+
+/* Each of these keeps mapped pages as they are, except for mremap. */
+static void add_obstacle(const struct end *end, const char *name)
+{
+	static uint8_t memory[SIZE], stack[256 << 10];
+	static struct io_uring ring;
+	static _Atomic pid_t id;
+	pthread_t thread;
+
+	if (strcmp(name, "ring") == 0) {
+		open_ring(&ring, memory);
+	} else if (strcmp(name, "on-demand") == 0) {
+		CHECK(ibv_reg_mr(end->pd, memory, SIZE, ACCESS_ALL | IBV_ACCESS_ON_DEMAND));
+	} else if (strcmp(name, "clone") == 0) {
+		CHECK(clone(wait_for_end, stack + sizeof(stack), CLONE_VM | SIGCHLD, NULL) > 0);
+	} else {
+		CHECK(pthread_create(&thread, NULL, read_with_timeout, &id) == 0);
+		while (!is_asleep(id))
+			usleep(1000);
+	}
+}
+
+/* A region grows in place, while another thread stores to it. */
+static void grown(struct end *end)
+{
+	const size_t size = 128 * SIZE; /* so that many stores fall in its copy */
+	pthread_t thread;
+
+	if (!lend_or_obey(end))
+		return;
+	uint8_t *memory =
+		mmap(NULL, size + SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ibv_mr *mr = ibv_reg_mr(end->pd, memory, size, ACCESS_LENT);
+	struct counter counter = { .word = (uint64_t *)(memory + SIZE) };
+
+	CHECK(mr);
+	const struct order order = order_for(mr, SIZE);
+
+	order_until_mapped(&order);
+	add_obstacle(end, end->words[0]);
+	CHECK(pthread_create(&thread, NULL, count_up, &counter) == 0);
+	while (!counter.stores)
+		usleep(1000);
+	CHECK(is_mapped(memory));
+	CHECK(munmap(memory + size, SIZE) == 0);
+	CHECK(mremap(memory, size, size + SIZE, 0) == memory);
+	counter.ends = true;
+	pthread_join(thread, NULL);
+	CHECK_EQ(*counter.word, counter.stores);
+}
+
 static void *take_twice(void *semaphore)
 {
 	CHECK(sem_wait(semaphore) == 0 && sem_wait(semaphore) == 0);
@@ -560,6 +625,7 @@ int main(int argc, char **argv)
 		                                     { "for-ever", for_ever },
 		                                     { "visited-by-child", visited_by_child },
 		                                     { "visitors-killed", visitors_killed },
+		                                     { "grown", grown },
 		                                     { 0 } };
 
 	return run_scenario(argc, argv, scenarios);
