@@ -7,9 +7,6 @@
 
 #include <string.h>
 
-#define RETRY_FIRST (10 * MSEC)
-#define RETRY_LAST (3600 * SEC)
-
 static struct page_range pages_of(const struct region_record *region)
 {
 	const uintptr_t page = (uintptr_t)getpagesize();
@@ -61,6 +58,18 @@ static void make_mappable(struct memory *memory, const struct region_record *reg
 	announce(memory, range);
 }
 
+/* The pause after a switch that has failed is a multiple of what it cost, and doubles each time. */
+static void back_off(struct mappable *state, nsec_t start, bool failed)
+{
+	if (!failed) {
+		state->failures = 0;
+		state->next_try = 0;
+	} else if (start >= state->next_try) {
+		state->failures = MIN(state->failures + 1, 20U);
+		state->next_try = start + ((clock_now() - start) << state->failures);
+	}
+}
+
 /* A peer asks again later, so a request that comes too soon after a failure is dropped. */
 static void serve_request(struct message_handler *handler, const struct message *message)
 {
@@ -74,10 +83,7 @@ static void serve_request(struct message_handler *handler, const struct message 
 
 	if (region && !(region->access & REGION_MAPPABLE)) {
 		make_mappable(memory, region, message->argument);
-		state->failures = region->access & REGION_MAPPABLE ? 0 : state->failures + 1;
-		if (state->failures)
-			state->next_try =
-				start + ((clock_now() - start) << MIN(state->failures, 16U));
+		back_off(state, start, !(region->access & REGION_MAPPABLE));
 	}
 	pin_table_unlock(memory->pins);
 }
@@ -90,14 +96,15 @@ static void release_unused(struct timer *retry)
 	if (!pin_table_lock(memory->pins))
 		return;
 	memory->pins->left_pages_in_file = false;
-	const nsec_t pause = pages_make_private(memory, ALL_PAGES, true)
-	                             ? 0
-	                             : MIN(MAX(2 * state->retry_pause, RETRY_FIRST), RETRY_LAST);
+	const nsec_t start = clock_now();
+	const bool failed = !pages_make_private(memory, ALL_PAGES, true);
 
-	state->retry_pause = pause;
+	back_off(state, start, failed);
+	const nsec_t next_try = state->next_try;
+
 	pin_table_unlock(memory->pins);
-	if (pause)
-		process_set_timer_in(memory->process, &state->retry, pause);
+	if (failed)
+		process_set_timer(memory->process, &state->retry, next_try);
 }
 
 void mappable_release(struct memory *memory)

@@ -9,7 +9,6 @@ struct mappable {
 	uint32_t failures; /* in a row */
 	nsec_t next_try;
 	struct timer retry; /* for pages that could not be made private again */
-	nsec_t retry_pause;
 };
 
 struct memory {
