@@ -28,7 +28,16 @@ enum control_verb {
 	CONTROL_LINK = 5,        /* for the link type's `serve` */
 	CONTROL_CHANGE = 6,      /* longer, and so is its answer: see daemon/supervisor/changes.h */
 	CONTROL_CHANGE_DONE = 7, /* has no answer */
+	/*
+	 * The supervisor passes these two on, with their descriptor, to the process that the
+	 * argument names, and names the sender there instead. Neither has an answer. See
+	 * mem/page_sharing.h.
+	 */
+	CONTROL_ASK_PAGE_FILE = 8,
+	CONTROL_PAGE_FILE = 9,
 };
+
+DECLARE_ID(MESSAGE_PASSED_ON); /* one of those waits in the process's socket */
 
 enum fabric_use {
 	FABRIC_IN_USE = 0,   /* or it stays until `down` */

@@ -11,7 +11,6 @@
 #include "loop/trace.h"
 #include "shm/block.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -142,6 +141,7 @@ void process_close(struct process *process)
 	free(process->probes.ring);
 	outbox_close(process->loop.outbox);
 	doorbells_close(process->loop.doorbells);
+	process_forget_namespaces(process);
 	fd_release(process->loop.doorbell);
 }
 
@@ -152,6 +152,7 @@ void process_after_fork(struct process *process)
 	process->loop.source = NULL;
 	init_locks(process);
 	doorbells_after_fork(process->loop.doorbells);
+	process_forget_namespaces(process);
 	fd_release(process->loop.doorbell);
 	fd_release(process->loop.supervisor_socket);
 	process->loop.doorbell = process->loop.supervisor_socket = -1;
@@ -166,34 +167,6 @@ uint64_t process_random(struct process *process)
 	    sys(getrandom, &secret, sizeof(secret), 0) == sizeof(secret))
 		return secret;
 	return mix64(process->random_state++);
-}
-
-char thread_state(int32_t pid, int32_t thread)
-{
-	char path[64], text[128];
-
-	snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", pid, thread);
-	const char *name_end =
-		sys_read_text(AT_FDCWD, path, text, sizeof(text)) > 0 ? strrchr(text, ')') : NULL;
-
-	if (!name_end || !name_end[1])
-		return '?';
-	return name_end[2];
-}
-
-char process_thread_state(const struct process *self, const struct process_record *process,
-                          int32_t thread)
-{
-	if (process->pid_namespace != self->shared->pid_namespace)
-		return '?';
-	const char state = thread_state(process->pid, thread);
-
-	if (state != 't')
-		return state;
-	/* A thread that the process itself is holding for a moment is as alive as its holder. */
-	const int32_t switcher = process->switcher;
-
-	return switcher > 0 ? thread_state(switcher, switcher) : thread_state(process->pid, thread);
 }
 
 void process_at_exit(struct process *process)

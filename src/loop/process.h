@@ -19,6 +19,7 @@ enum {
 	MESSAGE_MAX = 4192,
 	SWITCHER_STARTING = -1,
 	VISITORS_MAX = 32,
+	OTHER_NAMESPACES_MAX = 64,
 };
 
 enum polling {
@@ -125,6 +126,12 @@ struct probes {
 	struct probe *ring;
 };
 
+/* The /proc of another PID namespace. Written under the process's lock, and read without. */
+struct other_namespace {
+	_Atomic uint64_t id; /* zero if unused */
+	_Atomic int proc;
+};
+
 struct process {
 	const struct fabric *fabric;
 	struct process_record *shared;
@@ -140,6 +147,7 @@ struct process {
 	struct timers timers;
 	struct spin_policy spin;
 	struct probes probes;
+	struct other_namespace namespaces[OTHER_NAMESPACES_MAX];
 };
 
 /* The supervisor's side. Admitting returns zero if the fabric is full or out of memory. */
@@ -200,6 +208,12 @@ FAILURE(PROGRAM_FAILED, "{failure:kind}", "{host}: {program} {failure}");
 char thread_state(int32_t pid, int32_t thread);
 char process_thread_state(const struct process *self, const struct process_record *process,
                           int32_t thread);
+/*
+ * Takes `proc`, the directory /proc as `other` has it, or -1. True if process_thread_state now
+ * works for `other`, and will for as long as that lives. Call it under the process's lock.
+ */
+bool process_watch_threads(struct process *self, const struct process_record *other, int proc);
+void process_forget_namespaces(struct process *self);
 uint64_t process_random(struct process *process);
 
 /* list_remove on their link removes hooks. */

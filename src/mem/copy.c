@@ -3,23 +3,10 @@
 #include "base/sys.h"
 #include "mem/view.h"
 
-static _Atomic handle_t *refusal_of(const struct address_space *remote)
-{
-	const uint32_t index = handle_index(record_handle(&remote->process->record));
-
-	return &remote->memory->refused[index % ARRAY_SIZE(remote->memory->refused)];
-}
-
-static bool shares_pids(const struct address_space *remote)
-{
-	return remote->process->pid_namespace == remote->memory->process->shared->pid_namespace;
-}
-
 bool remote_is_reachable(const struct address_space *remote)
 {
 	return remote->mapped ||
-	       (!remote->indirect && remote->memory->cross_memory && shares_pids(remote) &&
-	        *refusal_of(remote) != record_handle(&remote->process->record));
+	       (!remote->indirect && memory_may_cross(remote->memory, remote->process));
 }
 
 static uint8_t *our_mapping(const struct address_space *remote, const struct region_record *region,
@@ -27,8 +14,7 @@ static uint8_t *our_mapping(const struct address_space *remote, const struct reg
 {
 	if (region->in_segment)
 		return segment_at(&remote->memory->fabric->segment, region->in_segment);
-	return shares_pids(remote) ? view_of(remote->memory->views, region, remote->process, length)
-	                           : NULL;
+	return view_of(remote->memory->views, region, remote->process, length);
 }
 
 struct payload remote_payload(struct address_space *remote, struct extents *extents)
@@ -168,7 +154,7 @@ static enum copy_result judge(const struct address_space *remote, long result)
 		return COPY_AGAIN;
 	if (result >= 0 || result == -EFAULT || result == -ENOMEM)
 		return COPY_FAULT;
-	*refusal_of(remote) = record_handle(&remote->process->record);
+	*memory_refusal(remote->memory, remote->process) = record_handle(&remote->process->record);
 	return COPY_REFUSED;
 }
 

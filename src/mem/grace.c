@@ -7,7 +7,7 @@
 
 _Static_assert(offsetof(struct section, state) == sizeof(struct record), "pool.c finds it there");
 
-/* For a thread that neither runs nor shows as stopped: frozen, or in another PID namespace. */
+/* For a thread that neither runs nor shows as stopped: frozen, or hidden from our /proc. */
 #define TIMEOUT SEC
 #define FREE_RETRY_PERIOD (100 * MSEC)
 

@@ -1,6 +1,7 @@
 #include "mem/memory.h"
 
 #include "mem/grace.h"
+#include "mem/page_sharing.h"
 #include "mem/pin_table.h"
 #include "mem/view.h"
 #include "subnet/environment.h"
@@ -15,6 +16,7 @@ int memory_open(struct memory *memory, struct process *process)
 	memory->cross_memory = strcmp(environment_get("SOFTBAND_CROSS_MEMORY") ?: "", "off") != 0;
 	if (sections_open(memory))
 		return -ENOMEM;
+	page_sharing_open(memory);
 	memory->views = views_open(memory);
 	memory->pins = pin_table_open();
 	if (memory->views && memory->pins)

@@ -66,14 +66,13 @@ static int open_backing(int proc_dir, const struct mapping *area, int flags)
 	return fd < 0 ? open_among_descriptors(proc_dir, area, flags) : fd;
 }
 
-/* Takes `fd`. Returns our address for the area's start. */
+/* Returns our address for the area's start. */
 static uint8_t *map(int fd, const struct mapping *area, int protection, int flags,
                     struct iovec *mapping)
 {
 	const long start = sys(mmap, 0L, area->end - area->start, protection, MAP_SHARED | flags,
 	                       fd, area->offset);
 
-	sys_close(fd);
 	if (start < 0)
 		return NULL;
 	*mapping = (struct iovec){ (void *)start, area->end - area->start };
@@ -91,10 +90,11 @@ static uint8_t *share(int proc_dir, const struct iovec *range, bool writable, st
 	    !area.shared || range->iov_len > area.end - address ||
 	    strcmp(area.path, PAGE_FILE_PATH) == 0)
 		return NULL;
+	const int fd = open_backing(proc_dir, &area, writable ? O_RDWR : O_RDONLY);
 	/* The whole area, whose start suits the file's page size. */
-	uint8_t *start = map(open_backing(proc_dir, &area, writable ? O_RDWR : O_RDONLY), &area,
-	                     PROT_READ | (writable ? PROT_WRITE : 0), 0, mapping);
+	uint8_t *start = map(fd, &area, PROT_READ | (writable ? PROT_WRITE : 0), 0, mapping);
 
+	sys_close(fd);
 	return start ? start + (address - area.start) : NULL;
 }
 
@@ -113,22 +113,24 @@ uint8_t *peer_mapping_share(int32_t pid, const struct iovec *range, bool writabl
 	return start;
 }
 
-uint8_t *peer_mapping_share_pages(int32_t pid, int fd, uint64_t inode, const struct iovec *range,
-                                  struct iovec *mapping)
+uint8_t *peer_mapping_share_pages(int file, const struct iovec *range, struct iovec *mapping)
 {
 	const uintptr_t page = (uintptr_t)getpagesize(), address = (uintptr_t)range->iov_base;
-	struct mapping area = { .start = address & -page,
-		                .end = align_up(address + range->iov_len, page),
-		                .offset = address & -page,
-		                .inode = inode };
+	const struct mapping area = { .start = address & -page,
+		                      .end = align_up(address + range->iov_len, page),
+		                      .offset = address & -page };
+	uint8_t *start = map(file, &area, PROT_READ | PROT_WRITE, MAP_POPULATE, mapping);
+
+	return start ? start + address % page : NULL;
+}
+
+int peer_mapping_open_page_file(int32_t pid, int fd, uint64_t inode)
+{
 	struct stat file = { 0 };
 	char path[48];
 
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, fd);
 	sys(newfstatat, AT_FDCWD, path, &file, 0);
-	area.device = file.st_dev;
-	uint8_t *start = map(open_if_backing(AT_FDCWD, path, &area, O_RDWR), &area,
-	                     PROT_READ | PROT_WRITE, MAP_POPULATE, mapping);
-
-	return start ? start + address % page : NULL;
+	return open_if_backing(AT_FDCWD, path,
+	                       &(struct mapping){ .inode = inode, .device = file.st_dev }, O_RDWR);
 }

@@ -1,8 +1,10 @@
 #include "mem/view.h"
 
+#include "base/sys.h"
 #include "mem/grace.h"
 #include "mem/guarded_copy.h"
 #include "mem/mappable.h"
+#include "mem/page_sharing.h"
 #include "mem/peer_mapping.h"
 
 #include <stdlib.h>
@@ -47,12 +49,13 @@ static uint64_t identity_of(const struct region_record *region)
 	       (uint32_t)(region->key + region->revision);
 }
 
-static bool is_stale(const struct fabric *fabric, const struct view *view)
+/* NULL if the view is stale. */
+static const struct region_record *region_of(const struct fabric *fabric, const struct view *view)
 {
 	const struct region_record *region =
 		pool_find(&fabric->segment, POOL_REGION, (handle_t)(view->region >> 32));
 
-	return !region || identity_of(region) != view->region;
+	return region && identity_of(region) == view->region ? region : NULL;
 }
 
 static void sweep_later(struct views *views)
@@ -71,7 +74,7 @@ static void sweep(struct timer *timer)
 	for (struct view *view = views->slots; view < views->slots + VIEWS; view++) {
 		if (!view->start)
 			continue;
-		if (!is_stale(memory->fabric, view)) {
+		if (region_of(memory->fabric, view)) {
 			sweep_later(views);
 			continue;
 		}
@@ -84,22 +87,21 @@ static void sweep(struct timer *timer)
 	}
 }
 
+/* Maps the region from `page_file`, or from a file of the program's own if that is -1. */
 static COLD void look(struct views *views, struct view *view, const struct region_record *region,
-                      const struct process_record *owner, bool of_page_file)
+                      const struct process_record *owner, int page_file)
 {
-	const struct iovec range = { (void *)(uintptr_t)region->address, region->length };
-
 	pthread_mutex_lock(&views->lock);
-	if (view->region == identity_of(region) && !view->start) {
+	if (view->region == identity_of(region) && !view->start &&
+	    record_owner(&region->record) == record_handle(&owner->record)) {
+		const struct iovec range = { (void *)(uintptr_t)region->address, region->length };
 		uint8_t *start =
-			of_page_file ? peer_mapping_share_pages(owner->pid, owner->page_file,
-		                                                owner->page_file_inode, &range,
-		                                                &view->mapping)
-				     : peer_mapping_share(owner->pid, &range,
-		                                          region->access & IBV_ACCESS_LOCAL_WRITE,
-		                                          &view->mapping);
+			page_file >= 0 ? peer_mapping_share_pages(page_file, &range, &view->mapping)
+				       : peer_mapping_share(owner->pid, &range,
+		                                            region->access & IBV_ACCESS_LOCAL_WRITE,
+		                                            &view->mapping);
 
-		view->of_page_file = of_page_file;
+		view->of_page_file = page_file >= 0;
 		/* If it was deregistered meanwhile, we may have mapped something else. */
 		if (start && view->region != identity_of(region))
 			munmap(view->mapping.iov_base, view->mapping.iov_len);
@@ -111,10 +113,42 @@ static COLD void look(struct views *views, struct view *view, const struct regio
 	pthread_mutex_unlock(&views->lock);
 }
 
+void views_map_page_file(struct views *views, handle_t owner, int file)
+{
+	const struct fabric *fabric = views->memory->fabric;
+	const struct process_record *process = process_find(fabric, owner);
+
+	if (!process || file < 0)
+		return;
+	for (struct view *view = views->slots; view < views->slots + VIEWS; view++) {
+		const struct region_record *region =
+			view->tried_page_file ? region_of(fabric, view) : NULL;
+
+		if (region && region->access & REGION_MAPPABLE)
+			look(views, view, region, process, file);
+	}
+}
+
+static COLD void get_page_file(struct views *views, struct view *view,
+                               const struct region_record *region,
+                               const struct process_record *owner)
+{
+	const int file = memory_shares_pids(views->memory, owner)
+	                         ? peer_mapping_open_page_file(owner->pid, owner->page_file,
+	                                                       owner->page_file_inode)
+	                         : -1;
+
+	if (file >= 0)
+		look(views, view, region, owner, file);
+	else
+		page_sharing_ask(views->memory, record_handle(&owner->record));
+	sys_close(file);
+}
+
 static void take_slot(struct views *views, struct view *view, uint64_t identity)
 {
 	/* A new region usually gets the record, and so the slot, of the one that has just ended. */
-	if (view->start && !view->wanted && is_stale(views->memory->fabric, view) &&
+	if (view->start && !view->wanted && !region_of(views->memory->fabric, view) &&
 	    !atomic_exchange(&view->wanted, true))
 		process_set_timer_in(views->memory->process, &views->sweep, 0);
 	if (view->start || pthread_mutex_trylock(&views->lock))
@@ -140,9 +174,12 @@ static void count_use(struct views *views, struct view *view, const struct regio
 		return;
 	view->unsaved = 0;
 	view->requests++;
-	process_post(
-		views->memory->process, record_handle(&owner->record),
-		&(struct message){ MESSAGE_MAKE_MAPPABLE, region->key, (const uint8_t *)"", 0 });
+	if (region->access & REGION_MAPPABLE)
+		view->tried_page_file = false;
+	else
+		process_post(views->memory->process, record_handle(&owner->record),
+		             &(struct message){ MESSAGE_MAKE_MAPPABLE, region->key,
+		                                (const uint8_t *)"", 0 });
 }
 
 uint8_t *view_of(struct views *views, const struct region_record *region,
@@ -166,9 +203,12 @@ uint8_t *view_of(struct views *views, const struct region_record *region,
 		return NULL;
 	if (access & REGION_MAPPABLE) {
 		if (!view->tried_page_file && !atomic_exchange(&view->tried_page_file, true))
-			look(views, view, region, owner, true);
+			get_page_file(views, view, region, owner);
+		else
+			count_use(views, view, region, owner, length);
 	} else if (view->uses <= USES_BEFORE_LOOKING && view->uses++ == USES_BEFORE_LOOKING) {
-		look(views, view, region, owner, false);
+		if (memory_shares_pids(views->memory, owner))
+			look(views, view, region, owner, -1);
 	} else {
 		count_use(views, view, region, owner, length);
 	}

@@ -16,3 +16,5 @@ void views_close(struct views *views);
  */
 uint8_t *view_of(struct views *views, const struct region_record *region,
                  const struct process_record *owner, uint32_t length);
+/* Maps those of the owner's regions that have been waiting for its page file. */
+void views_map_page_file(struct views *views, handle_t owner, int file);

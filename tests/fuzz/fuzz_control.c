@@ -103,11 +103,13 @@ static void take_step(struct input *input)
 	send_with(connection->fd, request, size, (const int[ATTACHED_MAX]){ sim->directory },
 	          !!(flags & ATTACHES));
 	turn();
+	if (size == sizeof(*request) && is_passed_on(request->verb))
+		take_passed_on(connection, *request);
 	const ssize_t got = recv(connection->fd, &reply, sizeof(reply), MSG_DONTWAIT);
 
 	/* The direct link has nothing to lend. fuzz_change has the changes. */
 	if (size != sizeof(*request) || request->verb == CONTROL_LINK ||
-	    request->verb == CONTROL_CHANGE_DONE) {
+	    request->verb == CONTROL_CHANGE_DONE || is_passed_on(request->verb)) {
 		assert_true(got < 0 && errno == EAGAIN);
 	} else {
 		assert_true(got == sizeof(reply) && reply.verb == request->verb);

@@ -8,6 +8,7 @@
  */
 #include "daemon/supervisor/supervisor.h"
 
+#include "base/parcel.h"
 #include "base/sys.h"
 #include "base/text.h"
 #include "daemon/daemon.h"
@@ -192,12 +193,28 @@ static uint32_t answer(struct supervisor *supervisor, struct client *client,
 	}
 }
 
+/* If the receiver's socket is full the message is lost, and its sender has to try again. */
+static void pass_on(struct supervisor *supervisor, const struct client *from,
+                    struct control_message message, struct parcel parcel)
+{
+	struct control_message passed = { message.verb, from->process };
+
+	list_for_each(struct client, to, &supervisor->clients, link)
+		if (from->process && to->process == message.value &&
+		    parcel_send(to->source.fd, (struct iovec){ &passed, sizeof(passed) }, parcel,
+		                MSG_DONTWAIT) > 0)
+			process_post(&supervisor->stack.process, to->process,
+			             &(struct message){ .kind = MESSAGE_PASSED_ON });
+}
+
 static void on_client(struct poller_source *source)
 {
 	struct supervisor *supervisor = source->context;
 	struct client *client = container_of(source, struct client, source);
 	struct change_request request = { 0 };
-	const long length = sys(read, source->fd, &request, sizeof(request));
+	struct parcel parcel;
+	const long length =
+		parcel_receive(source->fd, (struct iovec){ &request, sizeof(request) }, &parcel, 0);
 	struct control_message message = request.head;
 
 	if (length == sizeof(request) && message.verb == CONTROL_CHANGE) {
@@ -207,12 +224,16 @@ static void on_client(struct poller_source *source)
 		changes_close(&supervisor->stack.fabric, &client->change, false);
 	} else if (length == sizeof(message) && message.verb == CONTROL_LINK) {
 		link_call(hca_link(supervisor->stack.hca), serve, client->process, source->fd);
+	} else if (length == sizeof(message) &&
+	           (message.verb == CONTROL_ASK_PAGE_FILE || message.verb == CONTROL_PAGE_FILE)) {
+		pass_on(supervisor, client, message, parcel);
 	} else if (length == sizeof(message)) {
 		message.value = answer(supervisor, client, message);
 		sys(sendto, source->fd, &message, sizeof(message), MSG_NOSIGNAL, NULL, 0);
 	} else if (length <= 0 && length != -EAGAIN) {
 		disconnect(supervisor, client);
 	}
+	parcel_close(parcel);
 }
 
 static void on_lease_returned(struct poller_source *source)
