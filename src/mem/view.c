@@ -20,6 +20,7 @@ enum {
 	 */
 	SAVED_BY_USE = 1000,
 	BYTES_TO_SAVE_ONE = 16,
+	INBOX_FACTOR = 8, /* where the use would go through the inbox */
 	COST_OF_SWITCH = 1000000,
 	COST_OF_BYTE = 1,
 };
@@ -168,9 +169,11 @@ static void count_use(struct views *views, struct view *view, const struct regio
 {
 	const uint64_t cost = (COST_OF_SWITCH + region->length * COST_OF_BYTE)
 	                      << MIN(view->requests, 16U);
+	const uint64_t saved = (uint64_t)(SAVED_BY_USE + length / BYTES_TO_SAVE_ONE) *
+	                       (memory_may_cross(views->memory, owner) ? 1 : INBOX_FACTOR);
 
 	if (!owner->offers_mapping || region->length > MAPPABLE_MAX ||
-	    atomic_fetch_add(&view->unsaved, SAVED_BY_USE + length / BYTES_TO_SAVE_ONE) < cost)
+	    atomic_fetch_add(&view->unsaved, saved) < cost)
 		return;
 	view->unsaved = 0;
 	view->requests++;

@@ -144,6 +144,12 @@ struct qp_record {
 	struct post_times post_times;
 };
 
+/* A stream's time in its peer's inbox. */
+struct diversion {
+	uint64_t packets;
+	nsec_t pause_until; /* of an unreliable one; zero unless it has paused */
+};
+
 struct qp {
 	struct hca *hca;
 	struct qp_record *shared;
@@ -180,6 +186,7 @@ struct qp {
 	/* An XRC target has these, and no `pd` or CQs. */
 	struct xrcd *xrcd;
 	struct xrc_reference *reference;
+	struct diversion diversion;
 };
 
 static ALWAYS_INLINE void qp_lock(struct qp *qp)

@@ -17,7 +17,12 @@ enum {
 	WINDOW = 32,
 	READ_CHUNK = 32,
 	ACK_EVERY = 8,
+	/* Packets that follow each other through an inbox before the stream pauses. */
+	DIVERSION_MAX = 8 * WINDOW,
 };
+
+/* How long an unreliable stream pauses at most, for each of those. */
+#define PAUSE_PER_PACKET (8 * USEC)
 
 /* With retries that take longer than this, the user is told of a loss before it is an error. */
 #define LONG_WAIT (2 * SEC)
@@ -262,6 +267,56 @@ static bool changes_inbox(const struct qp *qp, const struct send_request *reques
 	               request->remote.xrc_srq;
 }
 
+static bool peer_offers_mapping(const struct qp *qp)
+{
+	const struct process_record *owner =
+		qp->peer ? process_find(qp->hca->fabric, record_owner(&qp->peer->record)) : NULL;
+
+	return owner && owner->offers_mapping;
+}
+
+/* A stream that never let the inbox empty would never find its region mappable (mem/mappable.h). */
+static bool diversion_pauses(struct qp *qp)
+{
+	if (qp->diversion.packets < DIVERSION_MAX || qp->shared->type == IBV_QPT_UD ||
+	    !peer_offers_mapping(qp))
+		return false;
+	if (qp->shared->type == IBV_QPT_RC)
+		return true;
+	const nsec_t now = process_now(qp->hca->process);
+
+	if (!qp->diversion.pause_until)
+		qp->diversion.pause_until = now + qp->diversion.packets * PAUSE_PER_PACKET;
+	if (now < qp->diversion.pause_until) {
+		requester_schedule(qp);
+		return true;
+	}
+	/* An unreliable request completes even if the peer is stopped. */
+	qp->diversion = (struct diversion){ 0 };
+	return false;
+}
+
+/* While packets go through the peer's inbox: whether the request may start, that way or directly.
+ */
+static COLD bool may_start_diverted(struct qp *qp, const struct send_request *request)
+{
+	struct requester *requester = &qp->shared->requester;
+
+	if (diversion_is_over(qp)) {
+		requester->diverted = requester->unreachable = false;
+		qp->diversion = (struct diversion){ 0 };
+		return true;
+	}
+	/* One round trip now is cheaper than sending all the rest the slow way. */
+	if (changes_inbox(qp, request) ||
+	    (qp->shared->type == IBV_QPT_RC && !requester->unreachable &&
+	     !(request_traits(request) & OP_ATOMIC)) ||
+	    diversion_pauses(qp))
+		return false;
+	qp->diversion.packets += request->packets;
+	return true;
+}
+
 /* The checks made once, before a request's first packet ever leaves. */
 static bool may_start(struct qp *qp, struct send_request *request)
 {
@@ -273,15 +328,8 @@ static bool may_start(struct qp *qp, struct send_request *request)
 		return false;
 	if (unlikely(qp->queued) && !queued_may_start(qp, request))
 		return false;
-	if (unlikely(requester->diverted)) {
-		/* One round trip now is cheaper than sending all the rest the slow way. */
-		if (diversion_is_over(qp))
-			requester->diverted = requester->unreachable = false;
-		else if (changes_inbox(qp, request) ||
-		         (record->type == IBV_QPT_RC && !requester->unreachable &&
-		          !(request_traits(request) & OP_ATOMIC)))
-			return false;
-	}
+	if (unlikely(requester->diverted) && !may_start_diverted(qp, request))
+		return false;
 	if (unlikely(requester->route.fails_requests) && !request->status) {
 		request->status =
 			(uint8_t)link_fault_status(&qp->hca->link, requester->route.source, false)

@@ -6,6 +6,8 @@
 
 /* How often a QP in an RNR wait looks for a receive while its program is not polling. */
 #define EAGER_PAUSE MSEC
+/* How often an unreliable QP that has paused looks whether its peer's inbox is empty. */
+#define INBOX_PAUSE (50 * USEC)
 
 static nsec_t sooner(nsec_t a, nsec_t b)
 {
@@ -71,6 +73,8 @@ void requester_schedule(struct qp *qp)
 		due = sooner(due, now + EAGER_PAUSE);
 		join_rnr_waiters(qp);
 	}
+	if (now < qp->diversion.pause_until)
+		due = sooner(due, now + INBOX_PAUSE);
 	/* A timer that is set too early does no harm, and costs less than moving it. */
 	if (due && (!qp->timer_due || due < qp->timer_due)) {
 		qp->timer_due = due;
