@@ -1,11 +1,16 @@
 """A much-used region is mapped by its peers, and its program cannot tell."""
 
+import os
 import random
 import signal
 import time
+from pathlib import Path
 from typing import Any
 
-from harness import FabricTest
+from harness import FabricTest, Process, lacking
+
+NAMESPACES = ["--map-current-user", "--pid", "--net", "--ipc", "--mount-proc"]
+CONTAINER = ["unshare", *NAMESPACES, "--fork", "--kill-child"]
 
 
 class Bytes(FabricTest):
@@ -91,3 +96,66 @@ class Signals(FabricTest):
             end.signal(signal.SIGCONT)
             time.sleep(chance.random() / 200)
         server.wait_output("switched\n" * (server.stdout.count("switched") + 2))
+
+
+class WithoutCrossMemoryCalls(FabricTest):
+    def test_deep_queues_leave_the_inbox(self) -> None:
+        self.fabric.up()
+        for kind in "write", "read", "atomic":
+            client, server = self.fabric.start_pair(
+                "mapped_streams", "deep", kind, launcher=["no_cross_memory"]
+            )
+            client.wait_output("mapped")
+            server.stop()
+            (self.fabric.folder / "stopped").touch()
+            client.wait_output("done")
+            server.signal(signal.SIGCONT)
+            client.finish()
+            server.finish()
+
+
+class Containers(FabricTest):
+    """Each end has namespaces of its own, and shares none with the supervisor."""
+
+    def setUp(self) -> None:
+        if self.fabric.execute(*CONTAINER, "true", status=None).returncode:
+            lacking("user, PID and mount namespaces")
+        self.fabric.up()
+
+    def start_stream(self, scenario: str) -> tuple[Process, Process]:
+        client, server = self.fabric.start_pair("mapped_streams", scenario, launcher=CONTAINER)
+        client.wait_output("mapped")
+        return client, server
+
+    def stop(self, container: Process) -> None:
+        first = Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text().strip()
+        threads = list(Path(f"/proc/{first}/task").glob("*/stat"))
+        os.killpg(container.pid, signal.SIGSTOP)
+        container.wait_for(lambda: all(") T " in stat.read_text() for stat in threads), "the stop")
+
+    def test_a_stopped_writer_stores_nothing_after_deregistration(self) -> None:
+        client, server = self.start_stream("writer-stopped")
+        for looks in range(1, 100):
+            os.killpg(client.pid, signal.SIGCONT)
+            time.sleep(0.002)
+            self.stop(client)
+            (self.fabric.folder / "stopped").touch()
+            server.wait_output(f"(looked.*\n){{{looks}}}")
+            if "within a Write" in server.stdout:
+                break
+        server.wait_output("deregistered")
+        os.killpg(client.pid, signal.SIGCONT)
+        self.assertIn("remote access error", client.finish().stdout)
+        server.finish()
+
+    def test_the_owner_outlives_a_killed_writer(self) -> None:
+        client, server = self.start_stream("end-killed")
+        client.kill()
+        server.finish()
+
+    def test_the_writer_lets_go_of_a_killed_owners_pages_and_nobody_keeps_them(self) -> None:
+        client, server = self.start_stream("end-killed")
+        server.kill()
+        self.assertIn("retry counter exceeded", client.finish().stdout)
+        descriptors = self.fabric.execute("ls", "-l", f"/proc/{self.fabric.supervisor_pid()}/fd/")
+        self.assertNotRegex(descriptors.stdout, "softband-regions|-> /proc")

@@ -83,6 +83,24 @@ static void hang_up(struct connection *connection)
 	turn();
 }
 
+static bool is_passed_on(uint32_t verb)
+{
+	return verb == CONTROL_ASK_PAGE_FILE || verb == CONTROL_PAGE_FILE;
+}
+
+/* It goes only from one process to another, and names the sender. */
+static void take_passed_on(const struct connection *from, struct control_message sent)
+{
+	for (const struct connection *to = connections; to < connections + CONNECTIONS; to++) {
+		const bool is_due = from->process && to->process && to->process == sent.value;
+		struct control_message got = { 0 };
+
+		if (to->fd)
+			assert_int_equal(recv(to->fd, &got, sizeof(got), MSG_DONTWAIT) > 0, is_due);
+		assert_true(!is_due || (got.verb == sent.verb && got.value == from->process));
+	}
+}
+
 static void take_step(struct input *input)
 {
 	const uint8_t flags = input_u8(input);

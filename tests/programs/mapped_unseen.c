@@ -578,7 +578,10 @@ static void overlapping(struct end *end)
 	if (!lend_or_obey(end))
 		return;
 	mallopt(M_MMAP_THRESHOLD, 32 * SIZE);
+	void *volatile room_below = malloc(SIZE);
 	uint8_t *memory = malloc(16 * SIZE);
+
+	free(room_below); /* for what the calls below allocate, which would keep the heap high */
 	struct ibv_mr *first = lend(end, memory), *second = lend(end, memory + SIZE / 2);
 	uint8_t *last = memory + 15 * SIZE;
 
