@@ -3,6 +3,7 @@
  * message; on a watched route, or through an inbox, it is cut at the path MTU.
  */
 #include "link/multicast.h"
+#include "loop/inbox.h"
 #include "loop/points/points.h"
 #include "transport/explain.h"
 #include "transport/multicast.h"
@@ -288,6 +289,7 @@ static bool diversion_pauses(struct qp *qp)
 	if (!qp->diversion.pause_until)
 		qp->diversion.pause_until = now + qp->diversion.packets * PAUSE_PER_PACKET;
 	if (now < qp->diversion.pause_until) {
+		outbox_flush(qp->hca->process->loop.outbox);
 		requester_schedule(qp);
 		return true;
 	}

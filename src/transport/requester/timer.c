@@ -73,8 +73,10 @@ void requester_schedule(struct qp *qp)
 		due = sooner(due, now + EAGER_PAUSE);
 		join_rnr_waiters(qp);
 	}
-	if (now < qp->diversion.pause_until)
+	if (now < qp->diversion.pause_until) {
 		due = sooner(due, now + INBOX_PAUSE);
+		join_rnr_waiters(qp); /* so that each poll looks too */
+	}
 	/* A timer that is set too early does no harm, and costs less than moving it. */
 	if (due && (!qp->timer_due || due < qp->timer_due)) {
 		qp->timer_due = due;
