@@ -46,7 +46,7 @@ class Unseen(FabricTest):
 
     def test_mremap_loses_no_store_where_pages_would_otherwise_stay_mapped(self) -> None:
         self.fabric.up()
-        for obstacle in "ring", "on-demand", "clone", "socket-timeout":
+        for obstacle in "ring", "on-demand", "visitor", "clone", "socket-timeout":
             with self.subTest(obstacle):
                 self.fabric.run_pair("mapped_unseen", "grown", obstacle)
 

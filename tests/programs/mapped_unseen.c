@@ -476,6 +476,16 @@ static void *count_up(void *argument)
 	return NULL;
 }
 
+static void *visit_self(void *id)
+{
+	static uint8_t bytes[2][STREAMED];
+	const struct iovec to = { bytes[0], STREAMED }, from = { bytes[1], STREAMED };
+
+	while (process_vm_readv(getpid(), &to, 1, &from, 1, 0) == STREAMED)
+		*(_Atomic pid_t *)id = gettid();
+	FAIL("process_vm_readv: %s", strerror(errno));
+}
+
 /* Each of these keeps mapped pages as they are, except for mremap. */
 static void add_obstacle(const struct end *end, const char *name)
 {
@@ -488,6 +498,10 @@ static void add_obstacle(const struct end *end, const char *name)
 		open_ring(&ring, memory);
 	} else if (strcmp(name, "on-demand") == 0) {
 		CHECK(ibv_reg_mr(end->pd, memory, SIZE, ACCESS_ALL | IBV_ACCESS_ON_DEMAND));
+	} else if (strcmp(name, "visitor") == 0) {
+		CHECK(pthread_create(&thread, NULL, visit_self, &id) == 0);
+		while (!id)
+			usleep(1000);
 	} else if (strcmp(name, "clone") == 0) {
 		CHECK(clone(wait_for_end, stack + sizeof(stack), CLONE_VM | SIGCHLD, NULL) > 0);
 	} else {
