@@ -4,6 +4,7 @@
  */
 #include "daemon/host_programs.h"
 
+#include "base/pid_namespace.h"
 #include "base/pidfd.h"
 #include "base/sys.h"
 #include "daemon/processes.h"
@@ -84,12 +85,9 @@ static bool kill_all(const struct victims *victims, DIR *processes)
 /* Returns /proc, or NULL. */
 static DIR *start_search(struct victims *victims)
 {
-	struct stat namespace;
-
-	if (fstat(victims->fabric->directory, &victims->directory) < 0 ||
-	    stat("/proc/self/ns/pid", &namespace) < 0)
+	victims->pid_namespace = pid_namespace_id();
+	if (!victims->pid_namespace || fstat(victims->fabric->directory, &victims->directory) < 0)
 		return NULL;
-	victims->pid_namespace = namespace.st_ino;
 	return opendir("/proc");
 }
 

@@ -1,5 +1,6 @@
 #include "cli/explore/strike.h"
 
+#include "base/pid_namespace.h"
 #include "base/pidfd.h"
 #include "base/sys.h"
 #include "cli/check/descendants.h"
@@ -22,12 +23,10 @@ static int open_member(const struct process_record *process)
 {
 	const int pidfd = pidfd_of(process->pid);
 	struct descendants job = { 0 };
-	struct stat namespace;
 
 	descendants_read(&job);
-	const bool is_member = descendants_find(&job, process->pid) &&
-	                       stat("/proc/self/ns/pid", &namespace) == 0 &&
-	                       namespace.st_ino == process->pid_namespace &&
+	const bool is_member = descendants_find(&job, process->pid) && process->pid_namespace &&
+	                       process->pid_namespace == pid_namespace_id() &&
 	                       process_record_alive(process);
 
 	descendants_free(&job);

@@ -1,5 +1,6 @@
 #include "cli/queues/survey.h"
 
+#include "base/pid_namespace.h"
 #include "base/sys.h"
 #include "cli/allocate.h"
 #include "subnet/directory.h"
@@ -114,12 +115,11 @@ struct json_object *queues_report(const struct fabric *fabric, struct selection 
 	struct json_object *report = json_object_new_object(), *programs = json_object_new_array();
 	struct survey *survey = allocate(1, sizeof(*survey));
 	const uint32_t host = ports.host;
-	struct stat namespace = { 0 };
+	const uint64_t pid_namespace = pid_namespace_id();
 
 	survey->fabric = fabric;
 	survey->ports = ports;
 	survey->now = clock_now();
-	stat("/proc/self/ns/pid", &namespace);
 	json_put_text(report, "fabric", directory_fabric_name());
 	json_put(report, "host", host == NO_INDEX ? NULL : cli_json_text(fabric->hosts[host].name));
 	json_put(report, "programs", programs);
@@ -129,7 +129,7 @@ struct json_object *queues_report(const struct fabric *fabric, struct selection 
 		if (process->joined && process_record_alive(process) &&
 		    home < fabric->root->host_count && (host == NO_INDEX || home == host))
 			add_program(survey, programs, process, home,
-			            process->pid_namespace == namespace.st_ino);
+			            process->pid_namespace == pid_namespace);
 	}
 	/* Threads first, so that the queues show all that a waiting thread did before its wait. */
 	survey_threads(survey);
