@@ -75,9 +75,28 @@ bool path_is_ours(const char *path)
 	       is_under_missing(path, "/sys/class/scsi_host");
 }
 
+enum hint {
+	CLIMBS = 1,
+	MAY_BE_DISTINCTIVE = 2,
+};
+
+/* What a part of a path may be, by its first letter. */
+static const uint8_t FIRST[UCHAR_MAX + 1] = {
+	['.'] = CLIMBS,
+	['5'] = MAY_BE_DISTINCTIVE,
+	['c'] = MAY_BE_DISTINCTIVE,
+	['h'] = MAY_BE_DISTINCTIVE,
+	['i'] = MAY_BE_DISTINCTIVE,
+	['p'] = MAY_BE_DISTINCTIVE,
+	['r'] = MAY_BE_DISTINCTIVE,
+	['s'] = MAY_BE_DISTINCTIVE,
+};
+
 /* Each path of ours has one of these parts. The last is where a walk needs fresh values. */
 static bool is_distinctive(const char *part)
 {
+	if (FIRST[(unsigned char)part[0]] != MAY_BE_DISTINCTIVE)
+		return false;
 	switch (part[0]) {
 	case 'i':
 		return is_interface(part) || path_after(part, "infiniband");
@@ -92,28 +111,13 @@ static bool is_distinctive(const char *part)
 	case 'h':
 		return is_under(part, "hw_counters");
 	default:
-		return part[0] == 'c' && is_under(part, "counters");
+		return is_under(part, "counters");
 	}
 }
-
-enum hint {
-	CLIMBS = 1,
-	MAY_BE_DISTINCTIVE = 2,
-};
 
 /* By its parts' first letters. The loop has the only branch: a system call spoils prediction. */
 static unsigned hints_in(const char *path)
 {
-	static const uint8_t FIRST[UCHAR_MAX + 1] = {
-		['.'] = CLIMBS,
-		['5'] = MAY_BE_DISTINCTIVE,
-		['c'] = MAY_BE_DISTINCTIVE,
-		['h'] = MAY_BE_DISTINCTIVE,
-		['i'] = MAY_BE_DISTINCTIVE,
-		['p'] = MAY_BE_DISTINCTIVE,
-		['r'] = MAY_BE_DISTINCTIVE,
-		['s'] = MAY_BE_DISTINCTIVE,
-	};
 	const unsigned char *at = (const unsigned char *)path;
 	unsigned hints = FIRST[*at];
 
