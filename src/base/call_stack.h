@@ -16,4 +16,4 @@ struct call_stack {
 /* Loads the unwinder, so it must not be called under a lock that a constructor may want. */
 void call_stacks_start(void);
 /* Never NULL, but empty without an unwinder or memory. It does not call malloc. */
-const struct call_stack *call_stack_here(void);
+NEVER_INLINE const struct call_stack *call_stack_here(void);

@@ -14,7 +14,8 @@
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define COLD __attribute__((cold, noinline))
 #define NEVER_INLINE __attribute__((noinline))
-#define HOT_PATH __attribute__((hot, flatten)) /* inlines all it calls, but for the two above */
+/* Inlines all that it calls, but for the two above: mark rare callees so, or it grows hugely. */
+#define HOT_PATH __attribute__((hot, flatten))
 #define CACHE_LINE 64
 #define CACHE_ALIGNED _Alignas(CACHE_LINE)
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

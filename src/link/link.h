@@ -129,7 +129,8 @@ void link_capture(struct link *link, const struct packet *packet, struct passage
 struct drop port_drop(const struct fabric *fabric, uint32_t port, enum drop_cause cause,
                       const struct packet *packet);
 
-void route_trace(const struct fabric *fabric, struct route *route, uint32_t source, uint16_t dlid);
+NEVER_INLINE void route_trace(const struct fabric *fabric, struct route *route, uint32_t source,
+                              uint16_t dlid);
 /* Adds the tally to the counters of the ports on the way. Any process may, at any time. */
 void route_settle(const struct fabric *fabric, struct route *route);
 
@@ -215,6 +216,6 @@ static inline void link_send(struct link *link, struct route *route, const struc
 }
 
 /* The enum ibv_wc_status that a fault rule gives to this work request of the host's, or 0. */
-int link_fault_status(struct link *link, uint32_t port, bool receive);
+NEVER_INLINE int link_fault_status(struct link *link, uint32_t port, bool receive);
 /* The errno that a fault rule gives to this call of a verb ("reg_mr", "create_qp"), or 0. */
 int link_fault_verb(struct link *link, uint32_t node, const char *verb);

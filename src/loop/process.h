@@ -262,7 +262,7 @@ int process_wait(struct process *process, struct condition *condition, nsec_t de
 /* The spinning alone. True if the condition holds. */
 bool process_spin(struct process *process, struct condition *condition);
 /* For a program that polls in vain: lets a peer that shares its CPU run. */
-void process_give_way(struct process *process);
+NEVER_INLINE void process_give_way(struct process *process);
 /* Spins for threads that wait many at a time: it yields after each look, and serves no inbox. */
 bool process_linger(struct process *process, struct condition *condition, nsec_t duration);
 /*

@@ -27,7 +27,7 @@ struct process_source {
 /* Only source_take may be called for a process that has no source. */
 bool source_take(struct process *process, enum source_mode mode);
 /* For a thread with time to spare. With `keeps_on`, it is expected to call again at once. */
-void source_poll(struct process *process, bool keeps_on);
+NEVER_INLINE void source_poll(struct process *process, bool keeps_on);
 /* The caller is about to block, so the helper must listen. */
 void source_leave(struct process *process);
 /* For the helper before it sleeps: NEVER if it is to listen, or else when to look in again. */

@@ -34,7 +34,7 @@ struct section_thread {
 
 int sections_open(struct memory *memory);
 void sections_close(struct memory *memory);
-struct section *section_register_thread(struct memory *memory);
+NEVER_INLINE struct section *section_register_thread(struct memory *memory);
 
 static inline uint32_t section_sequence(const struct section *section)
 {

@@ -99,8 +99,10 @@ static inline enum access_fault region_check(const struct region_record *region,
 
 /* Checked memory, by its owner's addresses. */
 struct extents {
-	uint32_t count, length;
+	/* Side by side, `count` and `length` are loaded as one, which stalls on their stores. */
+	uint32_t count;
 	uint32_t access; /* all its regions' flags together */
+	uint32_t length;
 	struct iovec parts[HCA_MAX_SGE];
 	struct region_record *regions[HCA_MAX_SGE];
 	struct ibv_sge refused; /* the range that failed its check */

@@ -28,8 +28,8 @@ struct notice {
 	int event;
 };
 
-void notice_send(struct hca *hca, enum pool_id pool, const struct record *object,
-                 enum notice_kind kind, int event);
+NEVER_INLINE void notice_send(struct hca *hca, enum pool_id pool, const struct record *object,
+                              enum notice_kind kind, int event);
 void notice_post(struct hca *hca, handle_t process, struct notice notice);
 void notice_receive(struct message_handler *handler, const struct message *message);
 

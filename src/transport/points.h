@@ -4,9 +4,9 @@
 #include "transport/qp.h"
 
 /* Before a post, under none of the QP's locks. Returns 0, or the error that the post is to give. */
-int points_before_send(struct qp *qp, const struct ibv_send_wr *requests);
+NEVER_INLINE int points_before_send(struct qp *qp, const struct ibv_send_wr *requests);
 /* As the QP's next request is about to leave: the status that it is to fail with, or zero. */
-enum ibv_wc_status points_request_status(struct qp *qp);
+NEVER_INLINE enum ibv_wc_status points_request_status(struct qp *qp);
 /* Likewise for a receive that has just been taken. */
 enum ibv_wc_status points_receive_status(const struct fabric *fabric, const struct qp_record *qp);
 

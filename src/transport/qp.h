@@ -67,7 +67,9 @@ struct send_request {
 struct requester {
 	offset_t slots;
 	uint32_t capacity, stride;
+	uint32_t in_first_slot;              /* a request's index: see send_queue_recycle */
 	uint32_t posted, sending, completed; /* requests */
+	uint32_t signalled;                  /* one past the latest completed with a signal */
 	uint64_t posted_psn;                 /* for the next request */
 	uint64_t send_psn;                   /* the next to send; it goes back for a retry */
 	uint64_t high_psn;                   /* the first never sent */
@@ -98,6 +100,7 @@ struct responder {
 	_Atomic uint64_t steps;
 	/* One store to `receives` both counts a completion and lets go of the request. */
 	_Atomic uint32_t receives, holding_for;
+	uint32_t receive_offset; /* a sequence, less its request's index in the QP's own queue */
 	struct route route;
 	struct receive_request held;
 	struct atomic_result {
@@ -247,6 +250,23 @@ static inline struct receive_queue *qp_receive_queue(const struct fabric *fabric
 	return &((struct srq_record *)segment_at(&fabric->segment, qp->srq))->queue;
 }
 
+/* Each request from a QP's own queue gets the next sequence, so that needs no count of its own. */
+static inline uint32_t receive_queue_taken(const struct receive_queue *queue)
+{
+	if (!queue->in_qp)
+		return (uint32_t)queue->taken;
+	const struct qp_record *qp = container_of(queue, const struct qp_record, receives);
+	const struct responder *responder = &qp->responders[qp->current];
+
+	return responder->holding_for + 1 - RACY_READ(responder->receive_offset);
+}
+
+static inline bool receive_queue_is_empty(const struct fabric *fabric,
+                                          const struct receive_queue *queue)
+{
+	return !receive_queue_has(fabric, queue, receive_queue_taken(queue));
+}
+
 static inline struct in_flight qp_flight(const struct qp_record *qp)
 {
 	const struct requester *requester = &qp->requester;
@@ -259,13 +279,25 @@ static inline struct in_flight qp_flight(const struct qp_record *qp)
 #define flow_call(qp, operation, ...)                                                              \
 	link_call_flows(&(qp)->hca->link, operation, &(qp)->flow, __VA_ARGS__)
 
+static ALWAYS_INLINE offset_t send_slot_offset(const struct requester *requester, uint32_t index)
+{
+	const uint64_t slot = (index - requester->in_first_slot) & (requester->capacity - 1);
+
+	return requester->slots + slot * requester->stride;
+}
+
+/* A completed request keeps its slot until it is polled only while the QP is monitored. */
 static ALWAYS_INLINE struct send_request *send_slot(const struct qp *qp, uint32_t index)
 {
-	const struct requester *requester = &qp->shared->requester;
-
 	return segment_at(&qp->hca->fabric->segment,
-	                  requester->slots + (uint64_t)(index & (requester->capacity - 1)) *
-	                                             requester->stride);
+	                  send_slot_offset(&qp->shared->requester, index));
+}
+
+/* Most requests complete as they are posted, so one slot serves, and stays in the cache. */
+static ALWAYS_INLINE void send_queue_recycle(struct qp_record *qp)
+{
+	if (likely(qp->requester.completed == qp->requester.posted && !qp->monitored))
+		qp->requester.in_first_slot = qp->requester.posted;
 }
 
 struct qp_record *qp_lookup(const struct hca *hca, uint32_t node, uint32_t number);
@@ -285,7 +317,7 @@ COLD bool qp_can_page(const struct fabric *fabric, const struct qp_record *qp, u
 void qp_unlink(struct qp *qp);
 /* Changes of state, under the QP's lock. */
 /* Enters the error state, whoever began that, and flushes both queues. */
-void qp_fail(struct qp *qp);
+NEVER_INLINE void qp_fail(struct qp *qp);
 /* Forgets all requests and completions. */
 void qp_reset(struct qp *qp);
 /* Stops it in RESET. Its outstanding requests never complete, but its completions stay. */
@@ -297,7 +329,7 @@ void qp_notify(struct qp *qp, enum ibv_event_type event);
 
 /* requester/. All but requester_expire and requesters_retry_rnr want the QP's lock. */
 void requester_run(struct qp *qp);
-void requester_schedule(struct qp *qp);
+NEVER_INLINE void requester_schedule(struct qp *qp);
 void requester_expire(struct timer *timer);
 /* Under the process's lock. */
-void requesters_retry_rnr(struct hca *hca);
+NEVER_INLINE void requesters_retry_rnr(struct hca *hca);

@@ -112,16 +112,19 @@ void qp_fail(struct qp *qp)
 	qp->last_wqe_raised = true;
 }
 
-void qp_halt(struct qp *qp)
+static void enter_reset(struct qp *qp)
 {
-	struct qp_record *record = qp->shared;
-
 	if (unlikely(qp->queued))
 		queued_forget(qp);
 	if (unlikely(qp->observed))
 		observe(qp->hca, qp_resets, qp);
-	record->state = IBV_QPS_RESET;
-	record->requester.completed = record->requester.posted;
+	qp->shared->state = IBV_QPS_RESET;
+}
+
+void qp_halt(struct qp *qp)
+{
+	enter_reset(qp);
+	qp->shared->requester.completed = qp->shared->requester.posted;
 	requester_flush(qp);
 }
 
@@ -146,6 +149,7 @@ static void reset_requester(struct qp *qp)
 	memset(&requester->posted, 0,
 	       offsetof(struct requester, route) - offsetof(struct requester, posted));
 	requester->posted = requester->sending = requester->completed = posted;
+	requester->signalled = posted;
 	forget_completions(qp->send_cq, &qp->shared->sends_polled, posted);
 }
 
@@ -158,9 +162,8 @@ static void reset_responder(struct qp *qp)
 	if (qp->recv_cq && responder->receives != record->receives_polled)
 		cq_copy_out_all(qp->recv_cq);
 	route_settle(qp->hca->fabric, &responder->route);
-	responder_start(responder, sequence);
 	lock_acquire(&qp->receive_lock);
-	record->receives.taken = record->receives.posted;
+	responder_start(responder, sequence, record->receives.posted);
 	forget_completions(qp->recv_cq, &record->receives_polled, sequence);
 	qp->receives_posted = sequence;
 	lock_release(&qp->receive_lock);
@@ -171,11 +174,7 @@ void qp_reset(struct qp *qp)
 {
 	struct qp_record *record = qp->shared;
 
-	if (unlikely(qp->queued))
-		queued_forget(qp);
-	if (unlikely(qp->observed))
-		observe(qp->hca, qp_resets, qp);
-	record->state = IBV_QPS_RESET;
+	enter_reset(qp);
 	record->excess_read = 0;
 	reset_requester(qp);
 	reset_responder(qp);

@@ -4,6 +4,11 @@
 #include "base/lock.h"
 #include "transport/notice.h"
 
+/* Fetching a slot from another CPU takes as long as several Sends. */
+enum {
+	RECEIVES_AHEAD = 8
+};
+
 struct receive_request {
 	_Atomic uint32_t stamp; /* its index plus one, stored last */
 	uint32_t count;
@@ -13,10 +18,13 @@ struct receive_request {
 
 struct receive_queue {
 	offset_t slots;
-	uint32_t capacity, stride, max_sge;
-	uint32_t depth; /* how much of the ring's capacity may be used */
+	uint32_t mask, stride, max_sge;
+	uint32_t capacity; /* of the ring that an adapter would have */
+	uint32_t depth;    /* how much of that may be used */
 	uint32_t pd;
-	CACHE_ALIGNED _Atomic uint64_t taken; /* a count; responder/lock.c has the upper half */
+	bool in_qp;
+	/* An SRQ's count; responder/lock.c has the upper half. */
+	CACHE_ALIGNED _Atomic uint64_t taken;
 	CACHE_ALIGNED _Atomic uint32_t posted;
 	uint32_t taken_seen;
 };
@@ -62,20 +70,13 @@ static inline struct receive_request *
 receive_slot(const struct fabric *fabric, const struct receive_queue *queue, uint32_t index)
 {
 	return segment_at(&fabric->segment,
-	                  queue->slots + (uint64_t)(index & (queue->capacity - 1)) * queue->stride);
+	                  queue->slots + (uint64_t)(index & queue->mask) * queue->stride);
 }
 
-static inline uint32_t receive_queue_taken(const struct receive_queue *queue)
+static inline bool receive_queue_has(const struct fabric *fabric, const struct receive_queue *queue,
+                                     uint32_t index)
 {
-	return (uint32_t)queue->taken;
-}
-
-static inline bool receive_queue_is_empty(const struct fabric *fabric,
-                                          const struct receive_queue *queue)
-{
-	const uint32_t index = receive_queue_taken(queue);
-
-	return !queue->capacity || receive_slot(fabric, queue, index)->stamp != index + 1;
+	return likely(queue->capacity && receive_slot(fabric, queue, index)->stamp == index + 1);
 }
 
 /* Tells the owner if the queue has just run low. */

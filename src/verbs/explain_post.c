@@ -95,12 +95,12 @@ void review_full_queues(const struct qp *qp)
 
 static bool has_signalled_request(const struct qp *qp)
 {
-	const struct qp_record *record = qp->shared;
+	const struct requester *requester = &qp->shared->requester;
 
-	for (uint32_t index = record->sends_polled; index != record->requester.posted; index++)
+	for (uint32_t index = requester->completed; index != requester->posted; index++)
 		if (send_slot(qp, index)->flags & IBV_SEND_SIGNALED)
 			return true;
-	return false;
+	return (int32_t)(requester->signalled - qp->shared->sends_polled) > 0;
 }
 
 static struct failure full_send_queue(const struct qp *qp)

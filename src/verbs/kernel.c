@@ -241,8 +241,7 @@ int qp_handles_adopt(struct hca *hca, const struct qp_handles *handles, struct p
 		.send_cq = cq,
 		.recv_cq = cq,
 		.refusal_heard = record->refusal,
-		.receives_posted = responder->receives + responder_holds_receive(responder) +
-		                   record->receives.posted - receive_queue_taken(&record->receives),
+		.receives_posted = record->receives.posted + responder->receive_offset,
 	};
 	qp_init(qp);
 	if (qp_open_checked(qp)) {

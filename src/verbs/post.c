@@ -287,6 +287,7 @@ int qp_post_batch(struct qp *qp, const struct ibv_send_wr *requests)
 	if (unlikely(refusal))
 		return refusal;
 	qp_lock(qp);
+	send_queue_recycle(qp->shared);
 	const enum ibv_qp_state state = qp->shared->state;
 	const uint32_t posted = requester->posted;
 	const uint64_t posted_psn = requester->posted_psn;
@@ -320,6 +321,7 @@ int qp_post_send(struct qp *qp, struct ibv_send_wr *requests, struct ibv_send_wr
 		return result;
 	}
 	qp_lock(qp);
+	send_queue_recycle(qp->shared);
 	const enum ibv_qp_state state = qp->shared->state;
 	const uint32_t posted = qp->shared->requester.posted;
 

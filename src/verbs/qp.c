@@ -44,6 +44,7 @@ static bool make_queues(struct hca *hca, struct qp_record *qp, const struct qp_s
 	    !receive_queue_init(hca, &qp->receives, setup->srq ? 0 : setup->cap.max_recv_wr,
 	                        model->max_recv_wr, cap->max_recv_sge, qp->pd))
 		return false;
+	qp->receives.in_qp = true;
 	cap->max_recv_wr = qp->receives.depth;
 	return true;
 }
@@ -99,10 +100,12 @@ static void describe(struct qp *owner, struct qp_record *qp, const struct qp_set
 	monitor_new(owner->hca->fabric, &qp->monitored);
 	owner->receives_posted = qp->receives_polled;
 	qp->requester.posted = qp->requester.sending = qp->requester.completed = qp->sends_polled;
+	qp->requester.signalled = qp->sends_polled;
 	/* Polling does not count a target's receives, and its number may come round again. */
-	responder_start(&qp->responders[0], qp->xrc == IBV_QPT_XRC_RECV
-	                                            ? (uint32_t)mix64(record_handle(&qp->record))
-	                                            : qp->receives_polled);
+	responder_start(&qp->responders[0],
+	                qp->xrc == IBV_QPT_XRC_RECV ? (uint32_t)mix64(record_handle(&qp->record))
+	                                            : qp->receives_polled,
+	                0);
 }
 
 static bool make_record(struct qp *owner, const struct qp_setup *setup)

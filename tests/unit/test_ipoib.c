@@ -4,6 +4,7 @@
 #include "stack/settings.h"
 #include "support/faults.h"
 #include "support/ipoib_rig.h"
+#include "transport/qp.h"
 #include "transport/receive_queue.h"
 
 #include <net/ethernet.h>

@@ -134,6 +134,47 @@ static void unsignalled_requests_hold_their_slots_until_a_later_poll(void **stat
 	end_post(&pair->a, write);
 }
 
+static void a_full_queue_remembers_a_signalled_request_that_has_completed(void **state)
+{
+	struct pair *pair = connected(state);
+	struct ibv_sge sge = end_sge(&pair->a, 0, 8);
+	struct ibv_send_wr write = pair_request(pair, IBV_WR_RDMA_WRITE, &sge, 0), *bad;
+
+	for (unsigned i = 0; i < PAIR_DEPTH; i++) {
+		write.send_flags = i == 1 ? IBV_SEND_SIGNALED : 0;
+		end_post(&pair->a, write);
+	}
+	assert_int_equal(qp_post_send(pair->a.qp, &write, &bad), -ENOMEM);
+	pair_expect_why(pair, "poll sooner");
+}
+
+static void waiting_sends_keep_their_order_wherever_the_queue_starts(void **state)
+{
+	struct pair *pair = *state;
+	uint64_t next = 0;
+
+	pair->a.attr.rnr_retry = 7;
+	pair_connect(pair);
+	for (unsigned depth = 1; depth <= PAIR_DEPTH; next += depth++) {
+		for (unsigned i = 0; i < depth; i++) {
+			struct ibv_sge sge = end_sge(&pair->a, 0, i + 1);
+			struct ibv_send_wr send = pair_request(pair, IBV_WR_SEND, &sge, 0);
+
+			send.wr_id = next + i;
+			end_post(&pair->a, send);
+		}
+		for (unsigned i = 0; i < depth; i++) {
+			end_post_recv(&pair->b, next + i, end_sge(&pair->b, 0, PAIR_DEPTH));
+			const struct ibv_wc received = pair_expect(pair, &pair->b, IBV_WC_SUCCESS);
+
+			assert_int_equal(received.wr_id, next + i);
+			assert_int_equal(received.byte_len, i + 1);
+			assert_int_equal(pair_expect(pair, &pair->a, IBV_WC_SUCCESS).wr_id,
+			                 next + i);
+		}
+	}
+}
+
 static void atomics_return_the_old_value(void **state)
 {
 	struct pair *pair = connected(state);
@@ -329,6 +370,8 @@ int main(void)
 		PAIR_TEST(inline_data_is_taken_at_once_and_needs_no_key),
 		PAIR_TEST(a_write_with_immediate_takes_a_receive),
 		PAIR_TEST(unsignalled_requests_hold_their_slots_until_a_later_poll),
+		PAIR_TEST(a_full_queue_remembers_a_signalled_request_that_has_completed),
+		PAIR_TEST(waiting_sends_keep_their_order_wherever_the_queue_starts),
 		PAIR_TEST(atomics_return_the_old_value),
 		PAIR_TEST(a_waiting_send_does_not_overwrite_a_later_write),
 		PAIR_TEST(a_waiting_send_is_seen_by_a_later_read),

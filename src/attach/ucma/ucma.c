@@ -80,7 +80,6 @@ static int read_arguments(const struct command *command, const struct rdma_ucm_c
 
 	if (command->id_at != NO_ID && header->in < command->id_at + sizeof(uint32_t))
 		return -EINVAL;
-	memset(&call->in, 0, sizeof(call->in));
 	memcpy(&call->in, bytes, MIN(header->in, sizeof(call->in)));
 	if (!command->least_out)
 		return 0;

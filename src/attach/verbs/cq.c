@@ -324,7 +324,7 @@ static int destroy_cq(struct ibv_cq *verbs)
 	return object_destroy(&user_cq(verbs)->object);
 }
 
-static int poll_cq(struct ibv_cq *verbs, int room, struct ibv_wc *completions)
+static HOT_PATH int poll_cq(struct ibv_cq *verbs, int room, struct ibv_wc *completions)
 {
 	struct cq *cq = user_cq(verbs)->cq;
 

@@ -284,7 +284,8 @@ static int detach_mcast(struct ibv_qp *verbs, const union ibv_gid *gid, uint16_t
 	return verb_result(result);
 }
 
-static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *requests, struct ibv_send_wr **bad)
+static HOT_PATH int post_send(struct ibv_qp *verbs, struct ibv_send_wr *requests,
+                              struct ibv_send_wr **bad)
 {
 	struct qp *qp = user_qp(verbs)->qp;
 
@@ -294,7 +295,8 @@ static int post_send(struct ibv_qp *verbs, struct ibv_send_wr *requests, struct 
 	return verb_result(-EBADF);
 }
 
-static int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *requests, struct ibv_recv_wr **bad)
+static HOT_PATH int post_recv(struct ibv_qp *verbs, struct ibv_recv_wr *requests,
+                              struct ibv_recv_wr **bad)
 {
 	struct qp *qp = user_qp(verbs)->qp;
 

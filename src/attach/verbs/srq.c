@@ -125,8 +125,8 @@ static int destroy_srq(struct ibv_srq *verbs)
 	return object_destroy(&user_srq(verbs)->object);
 }
 
-static int post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *requests,
-                         struct ibv_recv_wr **bad)
+static HOT_PATH int post_srq_recv(struct ibv_srq *verbs, struct ibv_recv_wr *requests,
+                                  struct ibv_recv_wr **bad)
 {
 	struct srq *srq = user_srq(verbs)->srq;
 

@@ -19,15 +19,16 @@ static bool read_segment(const struct fabric *fabric, offset_t at, void *bytes, 
 	return at && pread(fabric->segment.fd, bytes, size, (off_t)at) == (ssize_t)size;
 }
 
+#define READ_AFRESH(counter) (atomic_signal_fence(memory_order_seq_cst), (uint32_t)(counter))
+
 /* How far one counter is ahead of another at one moment, unless both move too fast for that. */
 #define DISTANCE(ahead, behind, limit)                                                             \
 	({                                                                                         \
 		uint32_t low_, high_, tries_ = 0;                                                  \
 		do {                                                                               \
-			low_ = (uint32_t) * (const volatile typeof(behind) *)&(behind);            \
-			high_ = *(const volatile typeof(ahead) *)&(ahead);                         \
-		} while (low_ != (uint32_t) * (const volatile typeof(behind) *)&(behind) &&        \
-		         ++tries_ < READ_TRIES);                                                   \
+			low_ = READ_AFRESH(behind);                                                \
+			high_ = READ_AFRESH(ahead);                                                \
+		} while (low_ != READ_AFRESH(behind) && ++tries_ < READ_TRIES);                    \
 		(int32_t)(high_ - low_) < 0 ? 0 : MIN(high_ - low_, (limit));                      \
 	})
 
@@ -101,12 +102,11 @@ static struct json_object *describe_oldest(const struct survey *survey, const st
                                            const struct qp_record *live)
 {
 	const struct requester *requester = &qp->requester;
-	const uint64_t index = requester->completed & (requester->capacity - 1);
 	struct send_request request;
 
 	if (requester->completed == requester->posted ||
-	    !read_segment(survey->fabric, requester->slots + index * requester->stride, &request,
-	                  sizeof(request)) ||
+	    !read_segment(survey->fabric, send_slot_offset(requester, requester->completed),
+	                  &request, sizeof(request)) ||
 	    live->requester.completed != requester->completed || !opcode_of(&request))
 		return NULL;
 	struct json_object *oldest = json_object_new_object();
@@ -137,8 +137,8 @@ static void add_qp(const struct survey *survey, const struct qp_record *live)
 	const uint32_t outstanding =
 		DISTANCE(live->requester.posted, live->requester.completed, depth);
 	const uint32_t used = DISTANCE(live->requester.posted, live->sends_polled, depth);
-	const uint32_t receives =
-		DISTANCE(live->receives.posted, live->receives.taken, qp.receives.depth);
+	const uint32_t receives = DISTANCE(live->receives.posted,
+	                                   receive_queue_taken(&live->receives), qp.receives.depth);
 
 	if (live->number != qp.number)
 		return;
@@ -177,7 +177,7 @@ static void add_srq(const struct survey *survey, const struct srq_record *live)
 	                DISTANCE(live->queue.posted, live->queue.taken, srq.queue.depth));
 	json_put_number(object, "max_wr", srq.queue.depth);
 	json_put_number(object, "limit", (uint32_t)srq.limit);
-	json_put_number(object, "receive_counter", receive_queue_taken(&srq.queue));
+	json_put_number(object, "receive_counter", (uint32_t)srq.queue.taken);
 }
 
 /* Entries of QPs that have been reset or destroyed are left out, since a poll drops them. */

@@ -30,7 +30,8 @@ static inline struct point_log *points_at(const struct fabric *fabric, enum poin
 /* Counts an occurrence of each of `faults` at the caller's site. Returns the one that is due. */
 enum point_fault points_pass(struct process *process, const char *operation, uint32_t faults);
 /* A site with one fault, which the caller brings about: returns -code if it is due, or zero. */
-int points_fail(struct process *process, enum point_fault fault, const char *operation, int code);
+NEVER_INLINE int points_fail(struct process *process, enum point_fault fault, const char *operation,
+                             int code);
 
 /* The faults that can befall another process, which may be zero for an unknown one. */
 uint32_t points_of_peer(const struct process *process, handle_t peer);

@@ -131,11 +131,13 @@ void cq_copy_out(struct cq *cq, struct completion *entry, struct section **secti
 		provide_bounce(cq, entry);
 		return;
 	}
-	if (!*section)
-		*section = section_begin_outermost(&cq->hca->memory, cq->hca->process->handle);
 	const struct iovec bytes = waiting_bytes(cq->hca->fabric, cq->shared, entry);
 	struct extents buffer;
 
+	__builtin_prefetch(bytes.iov_base);
+	__builtin_prefetch((void *)(uintptr_t)entry->destination, 1);
+	if (!*section)
+		*section = section_begin_outermost(&cq->hca->memory, cq->hca->process->handle);
 	if (unlikely(!find_buffer(cq->hca->fabric, entry, bytes.iov_len, &buffer) ||
 	             !memory_store_polled(&cq->hca->memory, &buffer, bytes.iov_base)))
 		entry->status = IBV_WC_LOC_PROT_ERR;

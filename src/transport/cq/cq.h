@@ -168,7 +168,7 @@ static inline nsec_t *cq_stamp(const struct fabric *fabric, const struct cq_reco
 	return (nsec_t *)segment_at(&fabric->segment, cq->stamps) + (position & cq->ring.mask);
 }
 
-void cq_lock_slowly(struct cq *cq);
+NEVER_INLINE void cq_lock_slowly(struct cq *cq);
 
 static inline void cq_lock(struct cq *cq)
 {
@@ -226,7 +226,7 @@ void cq_purge(struct cq *cq);
 /* channel.c */
 int channel_open(struct hca *hca, struct channel **channel, int *fd);
 handle_t channel_handle(const struct channel *channel);
-void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited);
+NEVER_INLINE void channel_fire(struct hca *hca, struct cq_record *cq, bool solicited);
 /* Calls on a channel that need the process's lock. */
 /* So that the descriptor is not left readable for a CQ that is being destroyed. */
 void channel_forget(struct cq *cq, uint32_t last_arm);

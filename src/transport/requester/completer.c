@@ -85,6 +85,7 @@ void requester_complete(struct qp *qp, enum ibv_wc_status status)
 		count_failure(qp, status);
 	else if (!(request->flags & IBV_SEND_SIGNALED))
 		return;
+	qp->shared->requester.signalled = index + 1;
 	const struct completion entry = {
 		.wr_id = request->wr_id,
 		.byte_len = request->length,

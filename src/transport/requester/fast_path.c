@@ -191,8 +191,8 @@ static bool deliver(struct qp *qp, const struct target *at, const struct send_re
 	return true;
 }
 
-HOT_PATH bool fast_path_transmit(struct qp *qp, const struct send_request *request,
-                                 struct section *section)
+NEVER_INLINE HOT_PATH bool fast_path_transmit(struct qp *qp, const struct send_request *request,
+                                              struct section *section)
 {
 	struct hca *hca = qp->hca;
 	struct qp_record *peer = qp->peer;

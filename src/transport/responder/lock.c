@@ -2,10 +2,7 @@
 #include "transport/xrc.h"
 
 enum {
-	/* No handle is this small. */
-	HELD_BY_OWNER = 1,
-	/* The owner wrote it, and the fetch from its CPU takes as long as several Sends. */
-	RECEIVES_AHEAD = 8,
+	HELD_BY_OWNER = 1 /* no handle is this small */
 };
 
 /*
@@ -18,7 +15,7 @@ enum {
 #define FENCE_ONE (TAKER_ONE << (HANDLE_INDEX_BITS + 2))
 #define TAKER_MASK (FENCE_ONE - TAKER_ONE)
 
-void responder_start(struct responder *responder, uint32_t sequence)
+void responder_start(struct responder *responder, uint32_t sequence, uint32_t index)
 {
 	responder->expected_psn = responder->msn = responder->offset = 0;
 	responder->message = 0;
@@ -26,6 +23,7 @@ void responder_start(struct responder *responder, uint32_t sequence)
 	responder->steps += 2; /* beyond what a revoked holder can reach */
 	responder->receives = sequence;
 	responder->holding_for = sequence - 1;
+	responder->receive_offset = sequence - index;
 	for (size_t i = 0; i < ARRAY_SIZE(responder->atomics); i++)
 		responder->atomics[i].valid = false;
 }
@@ -97,15 +95,12 @@ static struct responder *revoke_lock(struct hca *hca, struct qp_record *qp)
 		fence_takers(hca->fabric, qp_receive_queue(hca->fabric, qp));
 	memcpy((uint8_t *)new + start, (const uint8_t *)old + start, sizeof(*new) - start);
 	new->route = (struct route){ 0 };
-	uint64_t taken = new->held.stamp - 1;
-
-	if (responder_holds_receive(new) && !qp->srq)
-		atomic_compare_exchange_strong(&qp->receives.taken, &taken, new->held.stamp);
 	if (qp->type == IBV_QPT_UD) {
 		bool completed;
 		const uint32_t step = cq_renumber_receives(qp->cookie, new->receives, &completed);
 
 		new->holding_for += step;
+		new->receive_offset += step;
 		new->receives += step + completed;
 	}
 	return new;
@@ -160,9 +155,12 @@ struct responder *responder_lock_as_owner(struct hca *hca, struct qp_record *qp)
 	return responder;
 }
 
-static void copy_request(struct receive_request *to, const struct receive_request *from,
+static void copy_request(const struct fabric *fabric, struct receive_request *to,
                          const struct receive_queue *queue, uint32_t index)
 {
+	const struct receive_request *from = receive_slot(fabric, queue, index);
+
+	__builtin_prefetch(receive_slot(fabric, queue, index + RECEIVES_AHEAD));
 	atomic_store_explicit(&to->stamp, index + 1, memory_order_relaxed);
 	to->wr_id = from->wr_id;
 	to->count = MIN(from->count, queue->max_sge);
@@ -175,8 +173,20 @@ static void note_holding(struct responder *responder)
 	atomic_store_explicit(&responder->holding_for, responder->receives, memory_order_release);
 }
 
-static void take_shared(struct hca *hca, struct srq_record *srq, const struct qp_record *qp,
-                        struct responder *responder, uint64_t taken)
+static bool take_own(const struct fabric *fabric, const struct qp_record *qp,
+                     struct responder *responder)
+{
+	const uint32_t index = responder->receives - responder->receive_offset;
+
+	if (!receive_queue_has(fabric, &qp->receives, index))
+		return false;
+	copy_request(fabric, &responder->held, &qp->receives, index);
+	note_holding(responder);
+	return likely(!responder_is_revoked(qp, responder));
+}
+
+static void claim_shared(struct hca *hca, struct srq_record *srq, const struct qp_record *qp,
+                         struct responder *responder, uint64_t taken)
 {
 	const uint64_t next = (taken & -FENCE_ONE) | responder->held.stamp;
 	uint64_t named = next | as_taker(qp, responder);
@@ -188,38 +198,34 @@ static void take_shared(struct hca *hca, struct srq_record *srq, const struct qp
 	srq_check_limit(hca, srq);
 }
 
-bool responder_take_receive(struct hca *hca, struct qp_record *qp, struct responder *responder)
+static bool take_shared(struct hca *hca, struct srq_record *srq, const struct qp_record *qp,
+                        struct responder *responder)
 {
-	struct receive_queue *queue = qp_receive_queue(hca->fabric, qp);
+	struct receive_queue *queue = &srq->queue;
 
-	while (!responder_holds_receive(responder)) {
-		uint64_t taken = queue->taken;
-		const uint32_t index = (uint32_t)taken;
-		const struct receive_request *request = receive_slot(hca->fabric, queue, index);
+	do {
+		const uint64_t taken = queue->taken;
 
 		if (unlikely(taken & TAKER_MASK)) {
 			finish_taking(hca->fabric, queue, taken);
-			continue;
-		}
-		if (unlikely(!queue->capacity || request->stamp != index + 1)) {
-			if (taken == queue->taken)
+		} else if (receive_queue_has(hca->fabric, queue, (uint32_t)taken)) {
+			copy_request(hca->fabric, &responder->held, queue, (uint32_t)taken);
+			if (unlikely(responder_is_revoked(qp, responder)))
 				return false;
-			continue;
-		}
-		copy_request(&responder->held, request, queue, index);
-		/* With one taker, say so first: whoever finds us dead then finishes the step. */
-		if (!qp->srq)
-			note_holding(responder);
-		if (unlikely(responder_is_revoked(qp, responder)))
+			claim_shared(hca, srq, qp, responder, taken);
+		} else if (taken == queue->taken) {
 			return false;
-		if (qp->srq)
-			take_shared(hca, container_of(queue, struct srq_record, queue), qp,
-			            responder, taken);
-		else
-			atomic_compare_exchange_strong(&queue->taken, &taken, index + 1);
-		__builtin_prefetch(receive_slot(hca->fabric, queue, index + RECEIVES_AHEAD));
-	}
+		}
+	} while (unlikely(!responder_holds_receive(responder)));
 	return true;
+}
+
+bool responder_take_receive(struct hca *hca, struct qp_record *qp, struct responder *responder)
+{
+	if (unlikely(responder_holds_receive(responder)))
+		return true;
+	return qp->srq ? take_shared(hca, segment_at(&hca->fabric->segment, qp->srq), qp, responder)
+	               : take_own(hca->fabric, qp, responder);
 }
 
 void responder_fail_receive(struct hca *hca, struct qp_record *qp, struct responder *responder,

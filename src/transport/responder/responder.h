@@ -12,8 +12,8 @@ enum verdict responder_receive(struct delivery *delivery, struct qp_record *qp, 
 
 /* lock.c: the lock, and the receive request in hand */
 
-/* For a new life of the QP, whose completions are numbered from `sequence`. */
-void responder_start(struct responder *responder, uint32_t sequence);
+/* For a new life of the QP. The receive at `index` of its own queue is to get `sequence`. */
+void responder_start(struct responder *responder, uint32_t sequence, uint32_t index);
 /* NULL if the holder takes too long. */
 struct responder *responder_lock_slowly(struct qp_record *qp, const struct section *section,
                                         bool waits_long);
