@@ -210,6 +210,32 @@ static void a_flush_completes_each_receive_once(void **state)
 	ah_destroy(&scene.to_b);
 }
 
+static void a_sender_that_wakes_after_the_flush_does_not_undo_it(void **state)
+{
+	struct pair *pair = *state;
+	const struct ibv_qp_attr failed = { .qp_state = IBV_QPS_ERR };
+
+	pair_connect(pair);
+	for (uint64_t i = 0; i < RECEIVES; i++)
+		end_post_recv(&pair->b, i, end_sge(&pair->b, 0, ROOM));
+	struct responder *stranger = intrude(&pair->b, TOOK_RECEIVE);
+
+	assert_int_equal(qp_modify(pair->b.qp, &failed, IBV_QP_STATE), 0);
+	assert_true(responder_is_revoked(pair->b.qp->shared, stranger));
+	push(&pair->b, stranger);
+	responder_count(stranger);
+	responder_advance(stranger, stranger->expected_psn + 1, true);
+	responder_release(stranger);
+	end_post_recv(&pair->b, RECEIVES, end_sge(&pair->b, 0, ROOM));
+	/* One entry for each receive, and the stranger's, which a poll drops. */
+	const struct ring *ring = &pair->b.cq->shared->ring;
+
+	assert_int_equal(ring->tail - ring->head, RECEIVES + 2);
+	for (uint64_t wr_id = 0; wr_id <= RECEIVES; wr_id++)
+		assert_int_equal(pair_expect(pair, &pair->b, IBV_WC_WR_FLUSH_ERR).wr_id, wr_id);
+	pair_expect_nothing(pair, &pair->b);
+}
+
 static void a_shared_queue_s_limit_gives_one_event_however_many_tell(void **state)
 {
 	struct pair *pair = *state;
@@ -260,6 +286,7 @@ int main(void)
 		PAIR_TEST(a_completion_that_comes_too_late_is_dropped),
 		PAIR_TEST_IN(others_keep_out_until_the_revoked_one_has_left, MODE_WHOLE, ""),
 		PAIR_TEST(a_flush_completes_each_receive_once),
+		PAIR_TEST(a_sender_that_wakes_after_the_flush_does_not_undo_it),
 		PAIR_TEST_IN(a_shared_queue_s_limit_gives_one_event_however_many_tell, MODE_WHOLE,
 		             ""),
 		PAIR_TEST_IN(a_qp_that_its_killed_peer_failed_is_flushed, MODE_WHOLE, ""),

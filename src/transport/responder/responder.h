@@ -64,13 +64,15 @@ COLD void responder_adopt(struct responder *responder, const struct responder *r
 
 /*
  * A connection's sender that was revoked may have gone on to finish its packet, and will send it
- * again. Its progress is taken over, so that the repeat is seen as one.
+ * again. Its progress is taken over, so that the repeat is seen as one. A failed QP takes no
+ * repeat, and its flush has gone beyond that progress.
  */
 static inline void responder_catch_up(const struct qp_record *qp, struct responder *responder)
 {
 	const struct responder *spare = &qp->responders[responder == qp->responders];
 
-	if (unlikely(spare->steps == responder->steps + 1) && qp->type != IBV_QPT_UD)
+	if (unlikely(spare->steps == responder->steps + 1) && qp->type != IBV_QPT_UD &&
+	    qp->state != IBV_QPS_ERR)
 		responder_adopt(responder, spare);
 }
 
