@@ -1,7 +1,7 @@
 /* A stream that has had to go through its peer's inbox leaves it again. */
 #include "mem/pin.h"
 #include "support/pair.h"
-#include "transport/hca.h"
+#include "transport/qp.h"
 
 #include <sys/mman.h>
 
@@ -114,6 +114,25 @@ static void an_unreliable_one_goes_on_if_its_peer_is_stopped(void **state)
 	assert_int_equal(cq_poll(pair->a.cq, POSTED, completions), POSTED - LONG_BEFORE_PAUSE);
 }
 
+/* The clock may pass the pause's end between any two looks at it. */
+static void an_unreliable_one_keeps_its_timer_when_the_pause_has_run_out(void **state)
+{
+	struct pair *pair = *state;
+
+	connect_unreliably(pair);
+	struct qp *qp = pair->a.qp;
+
+	post_stream(pair, LONG_WRITE);
+	assert_int_not_equal(qp->diversion.pause_until, 0);
+	pair->sim->now = qp->diversion.pause_until;
+	process_cancel_timer(qp->hca->process, &qp->timer);
+	qp->timer_due = 0;
+	requester_schedule(qp);
+	pair->sim->now += MSEC;
+	process_service(qp->hca->process);
+	assert_int_equal(qp->shared->requester.completed, qp->shared->requester.posted);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -121,6 +140,8 @@ int main(void)
 		PAIR_TEST_IN(a_reliable_one_that_was_refused_after_a_pause, MODE_WHOLE, ""),
 		PAIR_TEST_IN(an_unreliable_one_after_a_pause, MODE_WHOLE, ""),
 		PAIR_TEST_IN(an_unreliable_one_goes_on_if_its_peer_is_stopped, MODE_WHOLE, ""),
+		PAIR_TEST_IN(an_unreliable_one_keeps_its_timer_when_the_pause_has_run_out,
+		             MODE_WHOLE, ""),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

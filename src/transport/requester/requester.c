@@ -284,22 +284,16 @@ static bool diversion_pauses(struct qp *qp)
 		return false;
 	if (qp->shared->type == IBV_QPT_RC)
 		return true;
-	const nsec_t now = process_now(qp->hca->process);
-
+	/* No acknowledgement will end the pause, and a request completes even if the peer stops. */
 	if (!qp->diversion.pause_until)
-		qp->diversion.pause_until = now + qp->diversion.packets * PAUSE_PER_PACKET;
-	if (now < qp->diversion.pause_until) {
-		outbox_flush(qp->hca->process->loop.outbox);
-		requester_schedule(qp);
-		return true;
-	}
-	/* An unreliable request completes even if the peer is stopped. */
-	qp->diversion = (struct diversion){ 0 };
-	return false;
+		qp->diversion.pause_until =
+			process_now(qp->hca->process) + qp->diversion.packets * PAUSE_PER_PACKET;
+	outbox_flush(qp->hca->process->loop.outbox);
+	requester_schedule(qp);
+	return true;
 }
 
-/* While packets go through the peer's inbox: whether the request may start, that way or directly.
- */
+/* Whether the request may start, directly or behind the packets in the peer's inbox. */
 static COLD bool may_start_diverted(struct qp *qp, const struct send_request *request)
 {
 	struct requester *requester = &qp->shared->requester;

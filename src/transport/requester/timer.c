@@ -14,7 +14,7 @@ static nsec_t sooner(nsec_t a, nsec_t b)
 	return !a || (b && b < a) ? b : a;
 }
 
-static void join_rnr_waiters(struct qp *qp)
+static void retry_at_idle_poll(struct qp *qp)
 {
 	struct hca *hca = qp->hca;
 
@@ -71,11 +71,11 @@ void requester_schedule(struct qp *qp)
 		due = sooner(due, link->type->flows->deadline(&qp->flow, awaits_answer, now));
 	if (requester->rnr_until && now < requester->eager_until) {
 		due = sooner(due, now + EAGER_PAUSE);
-		join_rnr_waiters(qp);
+		retry_at_idle_poll(qp);
 	}
-	if (now < qp->diversion.pause_until) {
+	if (qp->diversion.pause_until) {
 		due = sooner(due, now + INBOX_PAUSE);
-		join_rnr_waiters(qp); /* so that each poll looks too */
+		retry_at_idle_poll(qp);
 	}
 	/* A timer that is set too early does no harm, and costs less than moving it. */
 	if (due && (!qp->timer_due || due < qp->timer_due)) {
@@ -194,6 +194,8 @@ void requester_expire(struct timer *timer)
 	}
 	if (is_due(requester->rnr_until, now))
 		requester->rnr_until = 0;
+	if (is_due(qp->diversion.pause_until, now))
+		qp->diversion = (struct diversion){ 0 };
 	end_wait_if_posted(qp, now);
 	requester_run(qp);
 	requester_schedule(qp);
