@@ -55,7 +55,8 @@ static bool is_stuck(const struct memory *memory, const struct process_record *p
 
 	if (state == 'T' || state == 't')
 		return true;
-	return state != 'R' && state != 'D' &&
+	/* D may mean frozen, and no cross-memory call comes from another PID namespace. */
+	return state != 'R' && (state != 'D' || !memory_shares_pids(memory, process)) &&
 	       (section_is_cancelled(section) || clock_now() - since > TIMEOUT);
 }
 

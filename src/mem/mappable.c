@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+#define PAUSE_MAX (3600 * SEC)
+
 static struct page_range pages_of(const struct region_record *region)
 {
 	const uintptr_t page = (uintptr_t)getpagesize();
@@ -58,15 +60,15 @@ static void make_mappable(struct memory *memory, const struct region_record *reg
 	announce(memory, range);
 }
 
-/* The pause after a switch that has failed is a multiple of what it cost, and doubles each time. */
+/* The pause after a switch that has failed is at least twice what it cost, and doubles each time.
+ */
 static void back_off(struct mappable *state, nsec_t start, bool failed)
 {
 	if (!failed) {
-		state->failures = 0;
-		state->next_try = 0;
+		state->pause = state->next_try = 0;
 	} else if (start >= state->next_try) {
-		state->failures = MIN(state->failures + 1, 20U);
-		state->next_try = start + ((clock_now() - start) << state->failures);
+		state->pause = MIN(2 * MAX(state->pause, clock_now() - start), PAUSE_MAX);
+		state->next_try = start + state->pause;
 	}
 }
 

@@ -6,9 +6,8 @@
 /* See mem/mappable.h. Under the pin table's lock. */
 struct mappable {
 	struct message_handler requests;
-	uint32_t failures; /* in a row */
-	nsec_t next_try;
-	struct timer retry; /* for pages that could not be made private again */
+	nsec_t pause, next_try; /* after a switch that has failed */
+	struct timer retry;     /* for pages that could not be made private again */
 };
 
 struct memory {

@@ -64,6 +64,7 @@ _Atomic int32_t *visit_begin(const struct fabric *fabric, uint64_t pid_namespace
 
 void visit_end(_Atomic int32_t *entry)
 {
+	/* The record may have gone to another process while we were stopped. */
 	if (entry)
-		*entry = 0;
+		atomic_compare_exchange_strong(entry, &(int32_t){ gettid() }, 0);
 }
