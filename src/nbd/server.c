@@ -1,0 +1,214 @@
+#include "nbd/server.h"
+
+#include "base/sys.h"
+#include "nbd/client.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#define BATCH_TIME (200 * USEC)
+#define ACCEPT_PAUSE (100 * MSEC)
+
+enum {
+	EVENTS_MAX = 64,
+	SPARE_DESCRIPTORS = 32, /* for the fabric, which needs some to log in again */
+	/* A hang-up is reported whatever is asked for, so this has it reported only once. */
+	NO_EVENTS = EPOLLONESHOT,
+};
+
+struct connection {
+	struct nbd_server *server;
+	uint32_t events;
+	struct list link, woken_link;
+	struct nbd_client client;
+};
+
+/* `connection` is NULL for the listener. */
+static int watch(const struct nbd_server *server, int action, struct connection *connection,
+                 uint32_t events)
+{
+	struct epoll_event event = { .events = events, .data.ptr = connection };
+
+	return (int)sys(epoll_ctl, server->epoll, action,
+	                connection ? connection->client.fd : server->listener, &event);
+}
+
+int nbd_server_open(struct nbd_server *server)
+{
+	list_init(&server->connections);
+	list_init(&server->woken);
+	server->batch_ends_at = server->accepts_again_at = NEVER;
+	server->epoll = (int)sys(epoll_create1, EPOLL_CLOEXEC);
+	return server->epoll < 0 ? server->epoll : watch(server, EPOLL_CTL_ADD, NULL, EPOLLIN);
+}
+
+static void wake(struct nbd_client *client)
+{
+	struct connection *connection = container_of(client, struct connection, client);
+
+	if (list_empty(&connection->woken_link))
+		list_append(&connection->server->woken, &connection->woken_link);
+}
+
+static void complain(struct nbd_client *client, const char *why)
+{
+	container_of(client, struct connection, client)->server->complain(why);
+}
+
+static bool add_connection(struct nbd_server *server, int fd)
+{
+	struct connection *connection = calloc(1, sizeof(*connection));
+
+	if (!connection)
+		return false;
+	connection->server = server;
+	connection->events = EPOLLIN;
+	connection->client.fd = fd;
+	connection->client.disk = server->disk;
+	connection->client.wake = wake;
+	connection->client.complain = complain;
+	if (watch(server, EPOLL_CTL_ADD, connection, connection->events)) {
+		free(connection);
+		return false;
+	}
+	server->connection_count++;
+	list_append(&server->connections, &connection->link);
+	list_append(&server->woken, &connection->woken_link);
+	nbd_client_open(&connection->client);
+	return true;
+}
+
+static void remove_connection(struct connection *connection)
+{
+	connection->server->connection_count--;
+	list_remove(&connection->link);
+	list_remove(&connection->woken_link);
+	nbd_client_close(&connection->client);
+	watch(connection->server, EPOLL_CTL_DEL, connection, 0);
+	sys_close(connection->client.fd);
+	free(connection);
+}
+
+static bool has_descriptors(const struct nbd_server *server)
+{
+	struct rlimit limit;
+
+	return !server->connection_count || getrlimit(RLIMIT_NOFILE, &limit) ||
+	       server->connection_count + SPARE_DESCRIPTORS < limit.rlim_cur;
+}
+
+/* A client that cannot be taken keeps the listener readable, so that is set aside for a while. */
+static void accept_client(struct nbd_server *server, nsec_t now)
+{
+	const int fd = has_descriptors(server)
+	                       ? (int)sys(accept4, server->listener, NULL, NULL, SOCK_CLOEXEC)
+	                       : -EMFILE;
+
+	if (fd == -EAGAIN || (fd >= 0 && add_connection(server, fd)))
+		return;
+	sys_close(fd);
+	watch(server, EPOLL_CTL_MOD, NULL, NO_EVENTS);
+	server->accepts_again_at = now + ACCEPT_PAUSE;
+}
+
+static void serve(struct connection *connection, bool readable)
+{
+	struct nbd_client *client = &connection->client;
+
+	list_remove(&connection->woken_link);
+	nbd_client_serve(client, readable);
+	if (nbd_client_is_over(client)) {
+		remove_connection(connection);
+		return;
+	}
+	const uint32_t events = ((nbd_client_wants_input(client) ? EPOLLIN : 0) |
+	                         (nbd_client_has_output(client) ? EPOLLOUT : 0))
+	                                ?: NO_EVENTS;
+
+	if (events != connection->events)
+		watch(connection->server, EPOLL_CTL_MOD, connection, events);
+	connection->events = events;
+}
+
+static bool serve_woken(struct nbd_server *server)
+{
+	const bool worked = !list_empty(&server->woken);
+	struct list due;
+
+	list_init(&due);
+	list_move_all(&due, &server->woken);
+	while (!list_empty(&due))
+		serve(list_first(&due, struct connection, woken_link), false);
+	return worked;
+}
+
+static bool serve_sockets(struct nbd_server *server, nsec_t now)
+{
+	struct epoll_event events[EVENTS_MAX];
+	const int count = epoll_wait(server->epoll, events, EVENTS_MAX, 0);
+
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.ptr)
+			serve(events[i].data.ptr, events[i].events != EPOLLOUT);
+		else
+			accept_client(server, now);
+	}
+	return count > 0;
+}
+
+bool nbd_server_poll(struct nbd_server *server, nsec_t now)
+{
+	bool worked = nbd_disk_poll(server->disk);
+	const bool was_idle = !server->disk->operations;
+
+	if (server->batch_ends_at != NEVER) {
+		if (!was_idle && now < server->batch_ends_at)
+			return worked;
+		server->batch_ends_at = NEVER;
+		worked = true;
+	}
+	if (unlikely(now >= server->accepts_again_at)) {
+		watch(server, EPOLL_CTL_MOD, NULL, EPOLLIN);
+		server->accepts_again_at = NEVER;
+	}
+	worked |= serve_woken(server);
+	worked |= serve_sockets(server, now);
+	if (was_idle && server->disk->operations)
+		server->batch_ends_at = now + BATCH_TIME;
+	return worked;
+}
+
+int nbd_server_fd(const struct nbd_server *server)
+{
+	return server->batch_ends_at == NEVER ? server->epoll : -1;
+}
+
+nsec_t nbd_server_deadline(const struct nbd_server *server)
+{
+	return server->batch_ends_at == NEVER ? server->accepts_again_at : server->batch_ends_at;
+}
+
+void nbd_server_stop(struct nbd_server *server)
+{
+	watch(server, EPOLL_CTL_DEL, NULL, 0);
+	sys_close(server->listener);
+	server->accepts_again_at = NEVER;
+	list_for_each(struct connection, connection, &server->connections, link) {
+		nbd_client_end(&connection->client);
+		wake(&connection->client);
+	}
+}
+
+bool nbd_server_is_idle(const struct nbd_server *server)
+{
+	return !server->disk->operations && list_empty(&server->woken);
+}
+
+void nbd_server_close(struct nbd_server *server)
+{
+	list_for_each(struct connection, connection, &server->connections, link)
+		remove_connection(connection);
+	sys_close(server->epoll);
+}
