@@ -144,7 +144,8 @@ endforeach()
 
 sources_of(sources src/cli)
 sources_of(daemons src/daemon)
-add_executable(softband ${sources} ${daemons})
+sources_of(library src/libsrp)
+add_executable(softband ${sources} ${daemons} ${library})
 # The demangler alone, without the cost of loading libstdc++ for every command.
 target_link_libraries(softband core json-c mnl pcap dw elf supc++)
 

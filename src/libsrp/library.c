@@ -3,13 +3,12 @@
  * hands that on when its own wait is over. While the target answers promptly, a caller with a small
  * request first stays awake and looks for itself, since waking it would cost more than the request.
  */
-#include "libsrp/softband_srp.h"
+#include "libsrp/library.h"
 
 #include "base/sys.h"
 #include "base/text.h"
 #include "libsrp/attach.h"
 #include "libsrp/neighbour.h"
-#include "ulp/srp/volume.h"
 
 #include <stdlib.h>
 
@@ -295,6 +294,11 @@ void softband_srp_info(struct softband_srp *disk, struct softband_srp_info *info
 		                            .can_zero = unit->write_same_max,
 		                            .logins = disk->volume.initiator.logins };
 	process_unlock(disk->process);
+}
+
+struct volume *library_volume(struct softband_srp *disk)
+{
+	return &disk->volume;
 }
 
 void softband_srp_why(struct softband_srp *disk, struct softband_srp_message *why)

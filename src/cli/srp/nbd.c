@@ -1,24 +1,37 @@
-/* Becomes nbdkit, with our plug-in. */
+/* Logs in, and serves the disk to NBD clients. */
 #include "base/sys.h"
 #include "base/text.h"
 #include "cli/srp/srp.h"
-#include "daemon/installed.h"
-#include "ulp/srp/scsi.h"
+#include "libsrp/library.h"
+#include "nbd/listener.h"
+#include "nbd/server.h"
 
 #include <getopt.h>
-#include <inttypes.h>
-#include <stdio.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
-#define PLUGIN_NAME "nbdkit-softband-srp-plugin.so"
+/* A busy server seldom lets go of the lock for long enough that the helper thread gets it. */
+enum {
+	POLLS_PER_SERVICE = 64
+};
 
 struct share {
 	const char *host, *socket, *target;
 	uint64_t lun;
 	nsec_t timeout;
 };
+
+static struct bridge {
+	struct volume *volume;
+	struct process *process;
+	struct nbd_disk disk;
+	struct nbd_server server;
+	const char *socket;
+	struct stat socket_file;
+	unsigned polls;
+	bool stopping, stopped;
+} bridge;
+static volatile sig_atomic_t signalled;
 
 static int read_options(int argc, char **argv, struct share *share)
 {
@@ -51,44 +64,127 @@ static int read_options(int argc, char **argv, struct share *share)
 	return EXIT_SUCCESS;
 }
 
-/* nbdkit leaves its socket behind when it ends, and will not start over one. */
-static int clear_socket(const char *path, struct error *err)
+static void on_signal(UNUSED int number)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct stat status;
-
-	if (strlen(path) >= sizeof(address.sun_path))
-		return fail(err, ENAMETOOLONG, "a socket's path has at most %zu bytes",
-		            sizeof(address.sun_path) - 1);
-	if (lstat(path, &status) < 0)
-		return 0;
-	if (!S_ISSOCK(status.st_mode))
-		return fail(err, EEXIST, "%s exists, and is not a socket", path);
-	strcpy(address.sun_path, path);
-	const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	const long result = sys(connect, probe, &address, sizeof(address));
-
-	sys_close(probe);
-	if (result != -ECONNREFUSED)
-		return fail(err, EADDRINUSE, "the socket %s is in use", path);
-	return unlink(path) ? fail(err, errno, "cannot remove the stale socket %s: %m", path) : 0;
+	signalled = true;
+	channel_interrupt(bridge.volume->initiator.waiter->completions);
 }
 
-static int exec_nbdkit(const struct share *share, const char *plugin)
+static void handle_signals(void (*handler)(int number))
 {
-	char *target, lun[32], timeout[48];
+	static const int ENDING[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
+	const struct sigaction action = { .sa_handler = handler, .sa_flags = SA_RESETHAND };
 
-	if (asprintf(&target, "target=%s", share->target) < 0)
-		return cli_fail("out of memory");
-	snprintf(lun, sizeof(lun), "lun=%" PRIu64, share->lun);
-	snprintf(timeout, sizeof(timeout), "timeout-ms=%" PRIu64, share->timeout / MSEC);
-	/* To nbdkit, a socket named - is one that it chooses. The filter takes any alignment. */
-	execlp("nbdkit", "nbdkit", "--foreground", "--log=stderr", "--unix",
-	       strcmp(share->socket, "-") ? share->socket : "./-", "--filter=blocksize", plugin,
-	       target, lun, timeout, NULL);
-	const int status = cli_fail("cannot run nbdkit: %m; on Debian, install the package nbdkit");
+	for (size_t i = 0; i < ARRAY_SIZE(ENDING); i++)
+		sigaction(ENDING[i], &action, NULL);
+	signal(SIGPIPE, SIG_IGN);
+}
 
-	free(target);
+static bool poll_all(UNUSED struct srp_work *work)
+{
+	if (unlikely(signalled) && !bridge.stopping) {
+		bridge.stopping = true;
+		nbd_listener_remove(bridge.socket, &bridge.socket_file);
+		nbd_server_stop(&bridge.server);
+	}
+	if (++bridge.polls % POLLS_PER_SERVICE == 0)
+		process_service(bridge.process);
+	const bool volume_worked = volume_poll(bridge.volume);
+	const bool server_worked = nbd_server_poll(&bridge.server, clock_now());
+
+	bridge.stopped = bridge.stopping && nbd_server_is_idle(&bridge.server);
+	return volume_worked || server_worked || bridge.stopped;
+}
+
+static void arm(UNUSED struct srp_work *work)
+{
+	srp_initiator_arm(&bridge.volume->initiator);
+}
+
+static nsec_t deadline(UNUSED struct srp_work *work)
+{
+	return MIN(srp_initiator_deadline(&bridge.volume->initiator),
+	           nbd_server_deadline(&bridge.server));
+}
+
+static int submit(UNUSED struct nbd_disk *disk, struct volume_request *request)
+{
+	return volume_submit(bridge.volume, request);
+}
+
+static void complain_of_disk(UNUSED struct nbd_disk *disk)
+{
+	cli_fail("%s", bridge.volume->why.text);
+}
+
+static void complain_of_client(const char *why)
+{
+	cli_fail("refused an NBD client's message: %s", why);
+}
+
+static void open_disk(struct softband_srp *login)
+{
+	const size_t size = (size_t)NBD_PAGES_MAX * NBD_PAGE_SIZE;
+	struct softband_srp_info info;
+
+	softband_srp_info(login, &info);
+	bridge.volume = library_volume(login);
+	bridge.process = &bridge.volume->initiator.waiter->stack->process;
+	bridge.disk = (struct nbd_disk){ .size = info.size,
+		                         .block_size = info.block_size,
+		                         .read_only = info.read_only,
+		                         .can_trim = info.can_trim,
+		                         .submit = submit,
+		                         .complain = complain_of_disk };
+	/* Under a tight memlock, the volume's own buffers must come first. */
+	if (setting_get(&bridge.process->fabric->hosts[bridge.process->host], SETTING_MEMLOCK) >=
+	    4 * size)
+		bridge.disk.pages = softband_srp_alloc(login, size);
+	bridge.disk.page_count = bridge.disk.pages ? NBD_PAGES_MAX : 0;
+	nbd_disk_open(&bridge.disk);
+}
+
+static int serve(const char *socket)
+{
+	struct srp_work work = { poll_all, arm, deadline };
+	struct error err;
+	const int listener = nbd_listener_open(socket, &bridge.socket_file, &err);
+
+	if (listener < 0)
+		return cli_fail("%s", err.text);
+	bridge.socket = socket;
+	bridge.server = (struct nbd_server){ .disk = &bridge.disk,
+		                             .listener = listener,
+		                             .complain = complain_of_client };
+	const int result = nbd_server_open(&bridge.server);
+
+	if (result) {
+		nbd_listener_remove(socket, &bridge.socket_file);
+		return cli_fail("cannot wait for clients: %s", strerror(-result));
+	}
+	while (!bridge.stopped)
+		srp_waiter_run(bridge.volume->initiator.waiter, &work,
+		               nbd_server_fd(&bridge.server));
+	nbd_server_close(&bridge.server);
+	return EXIT_SUCCESS;
+}
+
+static int log_in_and_serve(const struct share *share)
+{
+	const struct softband_srp_options options = { .lun = (uint32_t)share->lun,
+		                                      .timeout_ms =
+		                                              (uint32_t)(share->timeout / MSEC) };
+	struct softband_srp_message why;
+	struct softband_srp *login;
+
+	if (softband_srp_open(share->target, &options, &login, &why))
+		return cli_fail("cannot log in to %s: %s", share->target, why.text);
+	open_disk(login);
+	handle_signals(on_signal);
+	const int status = serve(share->socket);
+
+	handle_signals(SIG_IGN);
+	softband_srp_close(login);
 	return status;
 }
 
@@ -96,12 +192,11 @@ int srp_nbd(int argc, char **argv)
 {
 	struct share share = { .socket = "" };
 	const int status = read_options(argc, argv, &share);
-	char plugin[PATH_MAX];
 	struct error err;
 
 	if (status)
 		return status;
-	if (installed_file(PLUGIN_NAME, plugin, &err) || clear_socket(share.socket, &err))
+	if (nbd_listener_clear(share.socket, &err))
 		return cli_fail("%s", err.text);
-	return srp_join(share.host) ? exec_nbdkit(&share, plugin) : EXIT_FAILURE;
+	return srp_join(share.host) ? log_in_and_serve(&share) : EXIT_FAILURE;
 }
