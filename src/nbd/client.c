@@ -115,8 +115,8 @@ static void operation_done(struct nbd_operation *operation)
 	struct exchange *exchange = container_of(operation, struct exchange, operation);
 
 	if (unlikely(operation->result))
-		exchange->refusal =
-			(struct nbd_refusal){ error_of(operation->result), "the disk has failed" };
+		exchange->refusal = (struct nbd_refusal){ error_of(operation->result),
+			                                  "the disk gave an error, or is away" };
 	reply(exchange);
 }
 

@@ -195,6 +195,7 @@ void nbd_operation_start(struct nbd_operation *operation)
 	struct nbd_disk *disk = operation->disk;
 
 	disk->operations++;
+	disk->bytes += operation->length;
 	if (is_change(operation)) {
 		list_append(&disk->changes, &operation->change_link);
 		disk->partial_changes += operation->partial;
@@ -228,6 +229,7 @@ static void resume_changes(struct nbd_disk *disk, const struct nbd_operation *en
 static void finish(struct nbd_disk *disk, struct nbd_operation *operation)
 {
 	disk->operations--;
+	disk->bytes -= operation->length;
 	if (is_change(operation)) {
 		list_remove(&operation->change_link);
 		disk->partial_changes -= operation->partial;

@@ -29,6 +29,7 @@ struct nbd_disk {
 	struct list changes; /* in the order they came */
 	struct list stepped; /* operations whose latest request has ended */
 	uint32_t operations, partial_changes, waiting_changes;
+	uint64_t bytes; /* that the operations cover */
 };
 
 /* Its user fills in the first part, and zeroes the rest. The range is on the disk, and not empty.

@@ -12,6 +12,8 @@
 #define ACCEPT_PAUSE (100 * MSEC)
 
 enum {
+	BATCH_SIZE_MAX = 512 << 10, /* more is better sent while the rest is being read */
+	SEND_BUFFER = 1 << 20,
 	EVENTS_MAX = 64,
 	SPARE_DESCRIPTORS = 32, /* for the fabric, which needs some to log in again */
 	/* A hang-up is reported whatever is asked for, so this has it reported only once. */
@@ -73,6 +75,7 @@ static bool add_connection(struct nbd_server *server, int fd)
 		free(connection);
 		return false;
 	}
+	sys(setsockopt, fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER }, sizeof(int));
 	server->connection_count++;
 	list_append(&server->connections, &connection->link);
 	list_append(&server->woken, &connection->woken_link);
@@ -147,9 +150,9 @@ static bool serve_woken(struct nbd_server *server)
 static bool serve_sockets(struct nbd_server *server, nsec_t now)
 {
 	struct epoll_event events[EVENTS_MAX];
-	const int count = epoll_wait(server->epoll, events, EVENTS_MAX, 0);
+	const long count = sys(epoll_pwait, server->epoll, events, EVENTS_MAX, 0, NULL, 0L);
 
-	for (int i = 0; i < count; i++) {
+	for (long i = 0; i < count; i++) {
 		if (events[i].data.ptr)
 			serve(events[i].data.ptr, events[i].events != EPOLLOUT);
 		else
@@ -175,7 +178,7 @@ bool nbd_server_poll(struct nbd_server *server, nsec_t now)
 	}
 	worked |= serve_woken(server);
 	worked |= serve_sockets(server, now);
-	if (was_idle && server->disk->operations)
+	if (was_idle && server->disk->operations && server->disk->bytes <= BATCH_SIZE_MAX)
 		server->batch_ends_at = now + BATCH_TIME;
 	return worked;
 }

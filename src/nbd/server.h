@@ -1,8 +1,8 @@
 /*
  * An NBD server for one disk, which one thread polls.
  *
- * Requests that find the disk idle make a batch. The sockets are left alone until the batch has
- * ended or a short time has passed. Each wake-up of the client, the server and the target then
+ * Small requests that find the disk idle make a batch. The sockets are left alone until the batch
+ * has ended or a short time has passed. Each wake-up of the client, the server and the target then
  * serves many requests, which matters most when the three share CPUs.
  */
 #pragma once
