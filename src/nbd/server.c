@@ -138,12 +138,9 @@ static void serve(struct connection *connection, bool readable)
 static bool serve_woken(struct nbd_server *server)
 {
 	const bool worked = !list_empty(&server->woken);
-	struct list due;
 
-	list_init(&due);
-	list_move_all(&due, &server->woken);
-	while (!list_empty(&due))
-		serve(list_first(&due, struct connection, woken_link), false);
+	list_for_each(struct connection, connection, &server->woken, woken_link)
+		serve(connection, false);
 	return worked;
 }
 
@@ -197,6 +194,7 @@ void nbd_server_stop(struct nbd_server *server)
 {
 	watch(server, EPOLL_CTL_DEL, NULL, 0);
 	sys_close(server->listener);
+	server->listener = -1;
 	server->accepts_again_at = NEVER;
 	list_for_each(struct connection, connection, &server->connections, link) {
 		nbd_client_end(&connection->client);

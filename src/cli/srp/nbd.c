@@ -7,8 +7,10 @@
 #include "nbd/server.h"
 
 #include <getopt.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 /* A busy server seldom lets go of the lock for long enough that the helper thread gets it. */
 enum {
@@ -30,7 +32,7 @@ static struct bridge {
 	struct stat socket_file;
 	unsigned polls;
 	bool stopping, stopped;
-} bridge;
+} bridge = { .server.listener = -1 };
 static volatile sig_atomic_t signalled;
 
 static int read_options(int argc, char **argv, struct share *share)
@@ -64,10 +66,11 @@ static int read_options(int argc, char **argv, struct share *share)
 	return EXIT_SUCCESS;
 }
 
+/* A listener that has been shut down is readable, which ends the server's sleep. */
 static void on_signal(UNUSED int number)
 {
 	signalled = true;
-	channel_interrupt(bridge.volume->initiator.waiter->completions);
+	sys(shutdown, bridge.server.listener, SHUT_RD);
 }
 
 static void handle_signals(void (*handler)(int number))
@@ -144,6 +147,17 @@ static void open_disk(struct softband_srp *login)
 	nbd_disk_open(&bridge.disk);
 }
 
+/* Once the fabric has ended its completion channel stays readable, so the waiter never sleeps. */
+static void await_clients(void)
+{
+	struct pollfd clients = { nbd_server_fd(&bridge.server), POLLIN, 0 };
+	const nsec_t until = nbd_server_deadline(&bridge.server), now = clock_now();
+	struct timespec timeout = clock_timespec(MAX(until, now) - now);
+
+	if (!signalled)
+		sys(ppoll, &clients, 1, until == NEVER ? NULL : &timeout, NULL, 0L);
+}
+
 static int serve(const char *socket)
 {
 	struct srp_work work = { poll_all, arm, deadline };
@@ -162,9 +176,12 @@ static int serve(const char *socket)
 		nbd_listener_remove(socket, &bridge.socket_file);
 		return cli_fail("cannot wait for clients: %s", strerror(-result));
 	}
-	while (!bridge.stopped)
+	while (!bridge.stopped) {
+		if (unlikely(bridge.process->defunct) && nbd_server_is_idle(&bridge.server))
+			await_clients();
 		srp_waiter_run(bridge.volume->initiator.waiter, &work,
 		               nbd_server_fd(&bridge.server));
+	}
 	nbd_server_close(&bridge.server);
 	return EXIT_SUCCESS;
 }
