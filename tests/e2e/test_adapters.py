@@ -345,7 +345,7 @@ class Programs(AdapterTest):
         self.converse(["ib_send_lat", "-F", "-n", 20, "-I", 96], [], [self.server], tcp=True)
 
     def test_sdp_and_srp(self) -> None:
-        require("nbdkit", "nbdcopy")
+        require("nbdcopy")
         content = os.urandom(1 << 20)
         self.fabric.write("source", content)
         self.fabric.env["SOFTBAND_SDP_ZERO_COPY"] = "64K"

@@ -122,7 +122,7 @@ class OurProtocols(CleanTest):
         self.stream("--ipoib")
 
     def test_srp(self) -> None:
-        require("nbdkit", "nbdcopy")
+        require("nbdcopy")
         for name in ("old", "new"):
             self.fabric.write(name, os.urandom(4 * MIB))
         script = """

@@ -69,7 +69,7 @@ class Roce(TwoUsers):
     """The owner's fabric is at $A, and the other user's at $B."""
 
     def over(self, a: str, b: str, script: str) -> Process:
-        require("ip", "rping", "udaddy", "ibv_ud_pingpong", "ibv_rc_pingpong", "nbdkit", "nbdcopy")
+        require("ip", "rping", "udaddy", "ibv_ud_pingpong", "ibv_rc_pingpong", "nbdcopy")
         return self.play(
             f"""ip link set lo up; ip link add eth0 type veth peer eth1; ip link set eth1 up
             ip link set eth0 up; A={a}; B={b}

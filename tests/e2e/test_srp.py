@@ -18,7 +18,7 @@ PLAIN_CALLS = {"SOFTBAND_IO_URING": "off"}
 
 class SrpTest(FabricTest):
     def setUp(self) -> None:
-        require("nbdkit", "nbdcopy")
+        require("nbdcopy")
         self.content = os.urandom(8 * MIB)
         self.disk = self.fabric.write("disk", self.content)
 
@@ -36,7 +36,6 @@ class SrpTest(FabricTest):
     def detach(self, server: Process) -> None:
         server.signal(signal.SIGTERM)
         server.finish()
-        (self.fabric.folder / "nbd").unlink(missing_ok=True)
 
     def refusal(self, *words: Word, status: int = 1) -> str:
         return self.fabric.softband("srp", *words, status=status).stderr
@@ -105,11 +104,16 @@ class Disks(SrpTest):
         self.attach("n2:5555")
         self.assert_reads(self.content)
 
-    def test_nbdkit_may_fork(self) -> None:
+    def test_the_plug_in_in_an_nbdkit_that_forks(self) -> None:
+        require("nbdkit")
         self.serve()
         plugin = Path(self.fabric.env["PATH"].split(":")[0], "nbdkit-softband-srp-plugin.so")
-        self.fabric.execute("nbdkit", "--unix", "nbd", plugin, "host=n4", "n2")
+        self.fabric.execute("nbdkit", "--unix", "nbd", "--filter=blocksize", plugin, "host=n4", "n2")
         self.assert_reads(self.content)
+        self.qemu_io("write -f -P 7 0 1000", "write -z 1000 3096", "discard 4k 4k", "flush")
+        self.assertTrue(self.disk.read_bytes() == b"\7" * 1000 + bytes(7192) + self.content[8192:])
+        os.truncate(self.disk, MIB)
+        self.assertIn("Input/output error", self.qemu_io("read 1M 4k", status=1))
 
     def test_refusals_name_their_cause(self) -> None:
         self.fabric.up()

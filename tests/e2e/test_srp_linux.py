@@ -77,7 +77,7 @@ class WithLinux(FabricTest):
         self.assertEqual(target.stderr, "")
 
     def test_our_initiator_uses_the_linux_target(self) -> None:
-        require("nbdkit", "nbdcopy")
+        require("nbdcopy")
         group, guid = self.script(LINUX_TARGET).split()
         name = f"id_ext={guid},ioc_guid={guid},dest={self.guest.address}:{PORT}"
 

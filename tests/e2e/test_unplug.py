@@ -124,7 +124,7 @@ while True:
             self.fault("plug n2")
 
     def test_srp_logs_in_again(self) -> None:
-        require("nbdkit", "qemu-io")
+        require("qemu-io")
         self.fabric.write("disk", bytes(1 << 20))
         self.fabric.start("softband", "srp", "serve", "--host", "n2", "disk").wait_output("^id_ext")
         bridge = self.fabric.start("softband", "srp", "nbd", "--socket", "nbd", "n2")
