@@ -18,6 +18,8 @@ enum {
 	PROCESSES_MAX = 4096,
 	MESSAGE_MAX = 4192,
 	SWITCHER_STARTING = -1,
+	VISITORS_MAX = 32,
+	OTHER_NAMESPACES_MAX = 64,
 };
 
 enum polling {
@@ -45,8 +47,8 @@ struct process_record {
 	_Atomic bool offers_mapping;
 	int32_t page_file; /* its descriptor */
 	uint64_t page_file_inode;
-	_Atomic int32_t switcher;  /* the child that is holding its threads, or zero */
-	_Atomic uint32_t visitors; /* other programs' own cross-memory calls that are under way */
+	_Atomic int32_t switcher;               /* the child that is holding its threads, or zero */
+	_Atomic int32_t visitors[VISITORS_MAX]; /* thread IDs, or zero; see mem/visitors.h */
 
 	CACHE_ALIGNED _Atomic uint32_t spinners; /* threads that are watching the inbox */
 	_Atomic uint32_t sleepers;               /* threads that are waiting on `waits` */
@@ -124,6 +126,12 @@ struct probes {
 	struct probe *ring;
 };
 
+/* The /proc of another PID namespace. Written under the process's lock, and read without. */
+struct other_namespace {
+	_Atomic uint64_t id; /* zero if unused */
+	_Atomic int proc;
+};
+
 struct process {
 	const struct fabric *fabric;
 	struct process_record *shared;
@@ -139,6 +147,7 @@ struct process {
 	struct timers timers;
 	struct spin_policy spin;
 	struct probes probes;
+	struct other_namespace namespaces[OTHER_NAMESPACES_MAX];
 };
 
 /* The supervisor's side. Admitting returns zero if the fabric is full or out of memory. */
@@ -199,6 +208,12 @@ FAILURE(PROGRAM_FAILED, "{failure:kind}", "{host}: {program} {failure}");
 char thread_state(int32_t pid, int32_t thread);
 char process_thread_state(const struct process *self, const struct process_record *process,
                           int32_t thread);
+/*
+ * Takes `proc`, the directory /proc as `other` has it, or -1. True if process_thread_state now
+ * works for `other`, and will for as long as that lives. Call it under the process's lock.
+ */
+bool process_watch_threads(struct process *self, const struct process_record *other, int proc);
+void process_forget_namespaces(struct process *self);
 uint64_t process_random(struct process *process);
 
 /* list_remove on their link removes hooks. */
@@ -247,7 +262,7 @@ int process_wait(struct process *process, struct condition *condition, nsec_t de
 /* The spinning alone. True if the condition holds. */
 bool process_spin(struct process *process, struct condition *condition);
 /* For a program that polls in vain: lets a peer that shares its CPU run. */
-void process_give_way(struct process *process);
+NEVER_INLINE void process_give_way(struct process *process);
 /* Spins for threads that wait many at a time: it yields after each look, and serves no inbox. */
 bool process_linger(struct process *process, struct condition *condition, nsec_t duration);
 /*

@@ -2,13 +2,17 @@
 #include "mapped.h"
 
 #include <liburing.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stddef.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
@@ -314,6 +318,42 @@ static void visited_by_child(struct end *end)
 	CHECK(waitpid(child, &status, 0) == child && status != W_EXITCODE(1, 0));
 }
 
+/* A child that the kernel kills inside a cross-memory call on us. It is left a zombie. */
+static pid_t kill_visitor(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	const pid_t child = fork();
+	siginfo_t death;
+
+	if (child == 0) {
+		prctl(PR_SET_DUMPABLE, 0);
+		prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+		prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 4, rules });
+		_exit((int)process_vm_readv(getppid(), NULL, 0, NULL, 0, 0));
+	}
+	CHECK(waitid(P_PID, (id_t)child, &death, WEXITED | WNOWAIT) == 0);
+	CHECK_EQ(death.si_status, SIGSYS);
+	return child;
+}
+
+static void visitors_killed(struct end *end)
+{
+	static uint8_t *memory;
+
+	if (!lend_or_obey(end))
+		return;
+	/* More than can visit at once. */
+	for (int i = 0; i < 40; i++)
+		CHECK(waitpid(kill_visitor(), NULL, 0) > 0);
+	kill_visitor();
+	cycle(end, memory = malloc(SIZE), SIZE);
+}
+
 /* The client maps the region too, and lets go of it afterwards. */
 static void shared_with_peer(struct end *end)
 {
@@ -421,6 +461,85 @@ static void socket_timeout(struct end *end)
 	expect_never_mapped(lend(end, malloc(SIZE)));
 }
 
+struct counter {
+	volatile uint64_t *word;
+	_Atomic uint64_t stores;
+	_Atomic bool ends;
+};
+
+static void *count_up(void *argument)
+{
+	struct counter *counter = argument;
+
+	for (; !counter->ends; counter->stores++)
+		++*counter->word;
+	return NULL;
+}
+
+static void *visit_self(void *id)
+{
+	static uint8_t bytes[2][STREAMED];
+	const struct iovec to = { bytes[0], STREAMED }, from = { bytes[1], STREAMED };
+
+	while (process_vm_readv(getpid(), &to, 1, &from, 1, 0) == STREAMED)
+		*(_Atomic pid_t *)id = gettid();
+	FAIL("process_vm_readv: %s", strerror(errno));
+}
+
+/* Each of these keeps mapped pages as they are, except for mremap. */
+static void add_obstacle(const struct end *end, const char *name)
+{
+	static uint8_t memory[SIZE], stack[256 << 10];
+	static struct io_uring ring;
+	static _Atomic pid_t id;
+	pthread_t thread;
+
+	if (strcmp(name, "ring") == 0) {
+		open_ring(&ring, memory);
+	} else if (strcmp(name, "on-demand") == 0) {
+		CHECK(ibv_reg_mr(end->pd, memory, SIZE, ACCESS_ALL | IBV_ACCESS_ON_DEMAND));
+	} else if (strcmp(name, "visitor") == 0) {
+		CHECK(pthread_create(&thread, NULL, visit_self, &id) == 0);
+		while (!id)
+			usleep(1000);
+	} else if (strcmp(name, "clone") == 0) {
+		CHECK(clone(wait_for_end, stack + sizeof(stack), CLONE_VM | SIGCHLD, NULL) > 0);
+	} else {
+		CHECK(pthread_create(&thread, NULL, read_with_timeout, &id) == 0);
+		while (!is_asleep(id))
+			usleep(1000);
+	}
+}
+
+/* A region grows in place, while another thread stores to it. */
+static void grown(struct end *end)
+{
+	const size_t size = 128 * SIZE; /* so that many stores fall in its copy */
+	pthread_t thread;
+
+	if (!lend_or_obey(end))
+		return;
+	uint8_t *memory =
+		mmap(NULL, size + SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ibv_mr *mr = ibv_reg_mr(end->pd, memory, size, ACCESS_LENT);
+	struct counter counter = { .word = (uint64_t *)(memory + SIZE) };
+
+	CHECK(mr);
+	const struct order order = order_for(mr, SIZE);
+
+	order_until_mapped(&order);
+	add_obstacle(end, end->words[0]);
+	CHECK(pthread_create(&thread, NULL, count_up, &counter) == 0);
+	while (!counter.stores)
+		usleep(1000);
+	CHECK(is_mapped(memory));
+	CHECK(munmap(memory + size, SIZE) == 0);
+	CHECK(mremap(memory, size, size + SIZE, 0) == memory);
+	counter.ends = true;
+	pthread_join(thread, NULL);
+	CHECK_EQ(*counter.word, counter.stores);
+}
+
 static void *take_twice(void *semaphore)
 {
 	CHECK(sem_wait(semaphore) == 0 && sem_wait(semaphore) == 0);
@@ -473,7 +592,10 @@ static void overlapping(struct end *end)
 	if (!lend_or_obey(end))
 		return;
 	mallopt(M_MMAP_THRESHOLD, 32 * SIZE);
+	void *volatile room_below = malloc(SIZE);
 	uint8_t *memory = malloc(16 * SIZE);
+
+	free(room_below); /* for what the calls below allocate, which would keep the heap high */
 	struct ibv_mr *first = lend(end, memory), *second = lend(end, memory + SIZE / 2);
 	uint8_t *last = memory + 15 * SIZE;
 
@@ -519,6 +641,8 @@ int main(int argc, char **argv)
 		                                     { "overlapping", overlapping },
 		                                     { "for-ever", for_ever },
 		                                     { "visited-by-child", visited_by_child },
+		                                     { "visitors-killed", visitors_killed },
+		                                     { "grown", grown },
 		                                     { 0 } };
 
 	return run_scenario(argc, argv, scenarios);
