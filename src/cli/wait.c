@@ -6,6 +6,7 @@
 #include "cm/cm.h"
 #include "cm/cma/address.h"
 #include "loop/points/points.h"
+#include "sm/agent/io_unit.h"
 #include "subnet/selection.h"
 #include "subnet/tcp_table.h"
 
@@ -43,7 +44,8 @@ static bool listens(const struct fabric *fabric, struct selection where, uint16_
 
 	for (size_t i = 0; i < ARRAY_SIZE(SPACES); i++)
 		if (cm_is_listening_on(fabric, &where, cma_service_id(SPACES[i], port)))
-			return true;
+			return !io_unit_is_starting(fabric, where.host,
+			                            cma_service_id(CMA_SPACE_IB, port));
 	/* Under --ipoib each host has a network of its own, and ours is no guide to another's. */
 	const pid_t driver = ipoib_driver_pid(fabric, where.host);
 	const struct process_record *supervisor =

@@ -208,6 +208,22 @@ class Discovery(SrpTest):
         start_opensm(self.fabric, "n4")
         self.check()
 
+    def test_wait_lasts_until_the_target_can_be_found(self) -> None:
+        """The debugger holds the target when it listens, and is not yet in the list."""
+        require("gdb")
+        self.fabric.up()
+        steps = ["break io_unit_publish", "run", "shell until [ -e go ]; do sleep 0.01; done"]
+        steps += ["delete", "continue"]
+        gdb = ["gdb", "-nx", "-batch", *(word for step in steps for word in ("-ex", step)), "--args"]
+        self.fabric.start(*gdb, "softband", "srp", "serve", "--host", "n2", "disk").wait_output(
+            r"Breakpoint 1.*, .*io_unit_publish"
+        )
+        self.assertEqual(self.fabric.status()["objects"]["cm_listeners"], 2)
+        self.fabric.softband("wait", "n2:5555", "--timeout", 0.05, status=1)
+        self.fabric.write("go", "")
+        self.fabric.wait_listener("n2", 5555)
+        self.assertEqual(len(self.found()), 1)
+
 
 class Partitions(SrpTest):
     def test_every_string_that_is_printed_logs_in(self) -> None:

@@ -267,13 +267,14 @@ static void open_subnet(void)
 	register_agent(&foreign_agents[0], FOREIGN, MAD_CLASS_SA);
 	register_agent(&foreign_agents[1], FOREIGN, VENDOR_CLASS);
 	register_agent(&vendor_agent, N1, VENDOR_CLASS);
-	assert_int_equal(io_unit_add(&subnet->stations[N3].stack->process,
-	                             &(struct io_controller){ .service_id = 1,
-	                                                      .send_size = 4096,
-	                                                      .send_depth = 16,
-	                                                      .units = 1 },
-	                             &controller),
+	assert_int_equal(io_unit_reserve(&subnet->stations[N3].stack->process,
+	                                 &(struct io_controller){ .service_id = 1,
+	                                                          .send_size = 4096,
+	                                                          .send_depth = 16,
+	                                                          .units = 1 },
+	                                 &controller),
 	                 0);
+	assert_int_equal(io_unit_publish(fabric, controller), 0);
 	/* The client keeps the agent of its first question. */
 	ask(ASK_JOIN);
 	sim_settle(subnet->sim);

@@ -85,8 +85,10 @@ static void run(const uint8_t *data, size_t size)
 static void add_srp_target(const struct stack *stack, uint64_t service_id)
 {
 	const struct io_controller controller = { .service_id = service_id };
+	handle_t handle;
 
-	assert_int_equal(io_unit_add(&stack->process, &controller, &(handle_t){ 0 }), 0);
+	assert_int_equal(io_unit_reserve(&stack->process, &controller, &handle), 0);
+	assert_int_equal(io_unit_publish(&stack->fabric, handle), 0);
 }
 
 static struct sim *start_fabric(bool ethernet)

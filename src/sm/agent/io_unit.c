@@ -9,7 +9,7 @@ DECLARE_ID(POOL_IO_CONTROLLER);
 
 struct controller_record {
 	struct record record;
-	_Atomic handle_t published;
+	_Atomic handle_t reserved, published; /* its handle, while it is so */
 	uint32_t host;
 	_Atomic uint32_t slot;
 	struct io_controller controller;
@@ -50,8 +50,8 @@ static void announce(const struct fabric *fabric, uint32_t host)
 	fabric_changed(fabric);
 }
 
-int io_unit_add(const struct process *process, const struct io_controller *controller,
-                handle_t *handle)
+int io_unit_reserve(const struct process *process, const struct io_controller *controller,
+                    handle_t *handle)
 {
 	const struct fabric *fabric = process->fabric;
 	struct controller_record *record =
@@ -62,15 +62,33 @@ int io_unit_add(const struct process *process, const struct io_controller *contr
 	record->host = process->host;
 	record->controller = *controller;
 	record->slot = 1;
-	record->published = *handle = record_handle(&record->record);
+	record->reserved = *handle = record_handle(&record->record);
+	return 0;
+}
+
+int io_unit_publish(const struct fabric *fabric, handle_t handle)
+{
+	struct controller_record *record = pool_find(&fabric->segment, POOL_IO_CONTROLLER, handle);
+
+	record->published = handle;
 	/* Of two that take a slot at once, at least one sees the other, and moves on. */
-	while (occupancy_without(fabric, process->host, record) >> (record->slot - 1) & 1) {
+	while (occupancy_without(fabric, record->host, record) >> (record->slot - 1) & 1) {
 		if (record->slot == IO_UNIT_SLOTS)
 			return -ENOSPC;
 		record->slot++;
 	}
-	announce(fabric, process->host);
+	announce(fabric, record->host);
+	record->reserved = 0;
 	return 0;
+}
+
+bool io_unit_is_starting(const struct fabric *fabric, uint32_t host, uint64_t service_id)
+{
+	pool_for_each(const struct controller_record, record, &fabric->segment, POOL_IO_CONTROLLER)
+		if (record->reserved == record_handle(&record->record) && record->host == host &&
+		    record->controller.service_id == service_id)
+			return true;
+	return false;
 }
 
 void io_unit_remove(const struct fabric *fabric, handle_t handle)

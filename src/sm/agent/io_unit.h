@@ -20,9 +20,13 @@ struct io_controller {
 	char name[32], service_prefix[16];
 };
 
-/* For the process's host. Returns 0, -ENOMEM, or -ENOSPC if every slot is taken. */
-int io_unit_add(const struct process *process, const struct io_controller *controller,
-                handle_t *handle);
+/* For the process's host, before the controller listens. Returns 0 or -ENOMEM. */
+int io_unit_reserve(const struct process *process, const struct io_controller *controller,
+                    handle_t *handle);
+/* Once it listens. Returns 0, or -ENOSPC if every slot is taken. */
+COLD int io_unit_publish(const struct fabric *fabric, handle_t handle);
+/* Between those two, when a listener does not yet mean that the controller can be found. */
+bool io_unit_is_starting(const struct fabric *fabric, uint32_t host, uint64_t service_id);
 /* Harmless on zero. */
 void io_unit_remove(const struct fabric *fabric, handle_t handle);
 void io_unit_reap(const struct fabric *fabric, handle_t dead);

@@ -46,12 +46,12 @@ static int start_listening(struct srp_target *target)
 		.name = "softband SRP target",
 		.service_prefix = "SRP.T10:",
 	};
-	int result = 0;
+	int result = io_unit_reserve(&stack->process, &controller, &target->controller);
 
 	for (size_t i = 0; !result && i < LISTENERS; i++)
 		result = srp_listen(stack, FAMILIES[i], target->plan.number, target->plan.any_user,
 		                    &target->listener, &target->listeners[i]);
-	return result ?: io_unit_add(&stack->process, &controller, &target->controller);
+	return result ?: io_unit_publish(&stack->fabric, target->controller);
 }
 
 int srp_target_open(struct srp_waiter *waiter, const struct srp_target_plan *plan,
