@@ -117,6 +117,9 @@ static void operation_done(struct nbd_operation *operation)
 	if (unlikely(operation->result))
 		exchange->refusal = (struct nbd_refusal){ error_of(operation->result),
 			                                  "the disk gave an error, or is away" };
+	/* Others are held meanwhile, and each further batch would take a timeout of its own. */
+	if (unlikely(operation->result == -ETIMEDOUT) && exchange->client->hung_up)
+		nbd_client_end(exchange->client);
 	reply(exchange);
 }
 
@@ -244,9 +247,12 @@ static size_t take_flags(struct nbd_client *client, const uint8_t *bytes, size_t
 
 bool nbd_client_wants_input(const struct nbd_client *client)
 {
+	const enum nbd_phase phase = client->session.phase;
+
+	if (phase == NBD_ENDED || (phase == NBD_TRANSMITTING && client->held))
+		return false;
 	return client->receiving ||
-	       (client->session.phase != NBD_ENDED && client->exchanges < EXCHANGES_MAX &&
-	        client->buffered < BUFFERED_MAX);
+	       (client->exchanges < EXCHANGES_MAX && client->buffered < BUFFERED_MAX);
 }
 
 static void take_input(struct nbd_client *client)

@@ -20,6 +20,10 @@ struct nbd_client {
 	/* About the first thing that the client does wrong. */
 	void (*complain)(struct nbd_client *client, const char *why);
 
+	/* Its user changes these two. */
+	bool held;    /* no request is taken, or more of one */
+	bool hung_up; /* it has closed its socket */
+
 	struct nbd_session session;
 	bool complained;
 	uint32_t exchanges;

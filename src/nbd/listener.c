@@ -1,8 +1,12 @@
 #include "nbd/listener.h"
 
+#include "base/clock.h"
 #include "base/sys.h"
 #include "base/text.h"
 
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -35,20 +39,40 @@ int nbd_listener_clear(const char *path, struct error *err)
 	const long result = sys(connect, probe, &address, sizeof(address));
 
 	sys_close(probe);
+	if (result == -EACCES)
+		return fail(err, EACCES, "the socket %s is another user's", path);
 	if (result != -ECONNREFUSED)
 		return fail(err, EADDRINUSE, "the socket %s is in use", path);
 	return unlink(path) ? fail(err, errno, "cannot remove the stale socket %s: %m", path) : 0;
 }
 
+/* Scripts connect as soon as the file exists, so it has another name until it listens. */
+static long listen_at(int fd, int directory, const char *path)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	snprintf(address.sun_path, sizeof(address.sun_path),
+	         "/proc/self/fd/%d/.softband-nbd-%" PRIx64, directory, clock_now());
+	long result = sys(bind, fd, &address, sizeof(address));
+
+	if (result)
+		return result;
+	result = sys(listen, fd, SOMAXCONN)
+	                 ?: sys(linkat, AT_FDCWD, address.sun_path, AT_FDCWD, path, 0);
+	unlink(address.sun_path);
+	return result;
+}
+
 int nbd_listener_open(const char *path, struct stat *file, struct error *err)
 {
-	const struct sockaddr_un address = address_of(path);
-	const int fd = new_socket();
+	struct sockaddr_un copy = address_of(path);
+	const int directory = sys_open(AT_FDCWD, dirname(copy.sun_path), O_PATH | O_DIRECTORY);
+	const int fd = directory < 0 ? directory : new_socket();
 	/* Whoever may write to the socket has the disk. Linux makes the file with this mode. */
-	long result = fd < 0 ? fd : sys(fchmod, fd, 0755);
+	long result = fd < 0 ? fd : sys(fchmod, fd, 0600);
 
-	result = result ?: sys(bind, fd, &address, sizeof(address));
-	result = result ?: sys(listen, fd, SOMAXCONN);
+	result = result ?: listen_at(fd, directory, path);
+	sys_close(directory);
 	if (!result && lstat(path, file) < 0)
 		result = -errno;
 	if (result)

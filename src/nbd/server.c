@@ -10,6 +10,7 @@
 
 #define BATCH_TIME (200 * USEC)
 #define ACCEPT_PAUSE (100 * MSEC)
+#define LAST_REPLIES_TIME SEC
 
 enum {
 	BATCH_SIZE_MAX = 512 << 10, /* more is better sent while the rest is being read */
@@ -24,6 +25,7 @@ struct connection {
 	struct nbd_server *server;
 	uint32_t events;
 	struct list link, woken_link;
+	struct list hung_up_link, held_link;
 	struct nbd_client client;
 };
 
@@ -41,7 +43,9 @@ int nbd_server_open(struct nbd_server *server)
 {
 	list_init(&server->connections);
 	list_init(&server->woken);
-	server->batch_ends_at = server->accepts_again_at = NEVER;
+	list_init(&server->hung_up);
+	list_init(&server->held);
+	server->batch_ends_at = server->accepts_again_at = server->gives_up_at = NEVER;
 	server->epoll = (int)sys(epoll_create1, EPOLL_CLOEXEC);
 	return server->epoll < 0 ? server->epoll : watch(server, EPOLL_CTL_ADD, NULL, EPOLLIN);
 }
@@ -77,14 +81,46 @@ static bool add_connection(struct nbd_server *server, int fd)
 	}
 	sys(setsockopt, fd, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER }, sizeof(int));
 	server->connection_count++;
+	list_init(&connection->hung_up_link);
+	list_init(&connection->held_link);
 	list_append(&server->connections, &connection->link);
 	list_append(&server->woken, &connection->woken_link);
 	nbd_client_open(&connection->client);
 	return true;
 }
 
+static void note_hang_up(struct connection *connection)
+{
+	if (!connection->client.hung_up)
+		list_append(&connection->server->hung_up, &connection->hung_up_link);
+	connection->client.hung_up = true;
+}
+
+/* What a client sent before it went must not land on what another has written since. */
+static void hold_behind_hung_up(struct connection *connection)
+{
+	struct nbd_server *server = connection->server;
+
+	connection->client.held =
+		!list_empty(&server->hung_up) && server->hung_up.next != &connection->hung_up_link;
+	if (connection->client.held)
+		list_move(&server->held, &connection->held_link);
+}
+
+static void release_held(struct nbd_server *server)
+{
+	list_for_each(struct connection, connection, &server->held, held_link) {
+		list_remove(&connection->held_link);
+		wake(&connection->client);
+	}
+}
+
 static void remove_connection(struct connection *connection)
 {
+	list_remove(&connection->held_link);
+	list_remove(&connection->hung_up_link);
+	if (connection->client.hung_up)
+		release_held(connection->server);
 	connection->server->connection_count--;
 	list_remove(&connection->link);
 	list_remove(&connection->woken_link);
@@ -121,6 +157,7 @@ static void serve(struct connection *connection, bool readable)
 	struct nbd_client *client = &connection->client;
 
 	list_remove(&connection->woken_link);
+	hold_behind_hung_up(connection);
 	nbd_client_serve(client, readable);
 	if (nbd_client_is_over(client)) {
 		remove_connection(connection);
@@ -149,6 +186,9 @@ static bool serve_sockets(struct nbd_server *server, nsec_t now)
 	struct epoll_event events[EVENTS_MAX];
 	const long count = sys(epoll_pwait, server->epoll, events, EVENTS_MAX, 0, NULL, 0L);
 
+	for (long i = 0; i < count; i++)
+		if (events[i].data.ptr && events[i].events & EPOLLHUP)
+			note_hang_up(events[i].data.ptr);
 	for (long i = 0; i < count; i++) {
 		if (events[i].data.ptr)
 			serve(events[i].data.ptr, events[i].events != EPOLLOUT);
@@ -187,7 +227,8 @@ int nbd_server_fd(const struct nbd_server *server)
 
 nsec_t nbd_server_deadline(const struct nbd_server *server)
 {
-	return server->batch_ends_at == NEVER ? server->accepts_again_at : server->batch_ends_at;
+	return server->batch_ends_at == NEVER ? MIN(server->accepts_again_at, server->gives_up_at)
+	                                      : server->batch_ends_at;
 }
 
 void nbd_server_stop(struct nbd_server *server)
@@ -205,6 +246,14 @@ void nbd_server_stop(struct nbd_server *server)
 bool nbd_server_is_idle(const struct nbd_server *server)
 {
 	return !server->disk->operations && list_empty(&server->woken);
+}
+
+bool nbd_server_has_stopped(struct nbd_server *server, nsec_t now)
+{
+	if (server->listener >= 0 || !nbd_server_is_idle(server))
+		return false;
+	server->gives_up_at = MIN(server->gives_up_at, now + LAST_REPLIES_TIME);
+	return !server->connection_count || now >= server->gives_up_at;
 }
 
 void nbd_server_close(struct nbd_server *server)

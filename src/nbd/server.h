@@ -18,8 +18,10 @@ struct nbd_server {
 
 	int epoll;
 	struct list connections, woken;
+	struct list hung_up; /* in that order; all others are held behind the first */
+	struct list held;
 	uint32_t connection_count;
-	nsec_t batch_ends_at, accepts_again_at; /* or NEVER */
+	nsec_t batch_ends_at, accepts_again_at, gives_up_at; /* or NEVER */
 };
 
 /* Returns 0 or a negative errno. */
@@ -34,5 +36,7 @@ nsec_t nbd_server_deadline(const struct nbd_server *server);
 void nbd_server_stop(struct nbd_server *server);
 /* Whether every request has ended, and its reply has been offered to the client's socket. */
 bool nbd_server_is_idle(const struct nbd_server *server);
-/* Once it has stopped and is idle. */
+/* After nbd_server_stop: whether the clients have also taken their replies, or had time to. */
+bool nbd_server_has_stopped(struct nbd_server *server, nsec_t now);
+/* Once it has stopped. */
 void nbd_server_close(struct nbd_server *server);

@@ -57,7 +57,7 @@ def status(process: Process, key: str) -> str:
 
 def sockets(process: Process) -> int:
     """The server's ends of its connections bear its name, as does its listener."""
-    return Path(f"/proc/{process.pid}/net/unix").read_text().count(f" {process.argv[4]}\n")
+    return Path(f"/proc/{process.pid}/net/unix").read_text().count("/.softband-nbd-")
 
 
 class Server(test_srp.SrpTest):
@@ -153,6 +153,36 @@ class Server(test_srp.SrpTest):
             self.assertTrue(deaf.take(MIB)[14:] == self.content[14:MIB])
         self.detach(self.server)
 
+    def test_a_dead_client_does_not_overwrite_its_successor(self) -> None:
+        """Each has more requests than the server takes at once, so some stay in its socket."""
+        self.start()
+        self.target.stop()
+        for mark in b"1", b"2":
+            dead = self.greeted()
+            dead.send(ZERO, MIB, 512, times=1000)
+            dead.send(WRITE, 0, 1024, mark * 1024)
+            dead.socket.close()
+        successor = self.greeted()
+        successor.send(WRITE, 0, 512, b"3" * 512)
+        self.wait_asleep()
+        self.assertEqual(sockets(self.server), 4)
+        self.target.signal(signal.SIGCONT)
+        self.assertEqual(successor.take_error(), 0)
+        self.server.wait_for(lambda: sockets(self.server) == 2, "the dead to be dropped")
+        self.assertEqual(self.disk.read_bytes()[:1024], b"3" * 512 + b"2" * 512)
+
+    def test_the_socket_listens_as_soon_as_it_exists(self) -> None:
+        require("strace")
+        self.fabric.up()
+        self.serve()
+        self.path = self.fabric.folder / "nbd"
+        slow = "strace -e trace=listen -e inject=listen:delay_enter=200ms".split()
+        server = self.fabric.start(*slow, "softband", "srp", "nbd", "--socket", "nbd", "n2")
+        server.wait_for(self.path.exists, "the socket")
+        self.greeted()
+        self.assertIn("DELAYED", server.stderr)
+        self.assertEqual(list(self.fabric.folder.glob(".softband-nbd-*")), [])
+
     def test_a_client_waits_for_a_descriptor(self) -> None:
         self.start()
         first = self.greeted()
@@ -177,12 +207,15 @@ class Server(test_srp.SrpTest):
         self.start()
         client = self.greeted()
         self.target.stop()
+        client.send(READ, MIB, 7 * MIB)
         client.send(WRITE, 1, 4, b"last")
-        self.server.wait_for(client.is_heard, "the request to be read")
+        self.server.wait_for(client.is_heard, "the requests to be read")
         self.server.signal(signal.SIGINT)
         self.server.wait_for(lambda: not self.path.exists(), "the socket to go")
         self.target.signal(signal.SIGCONT)
-        self.assertEqual((client.take_error(), client.take(1)), (0, b""))
+        replies = client.take(8 * MIB)
+        self.assertEqual(len(replies), 2 * 16 + 7 * MIB)
+        self.assertTrue(self.content[MIB:] in replies)
         self.assertEqual(self.server.finish().stderr, "")
         self.assertEqual(self.disk.read_bytes()[1:5], b"last")
 

@@ -342,8 +342,9 @@ class Failures(SrpTest):
         self.serve(launcher=strace.split())
         server = self.attach("n2")
 
-        self.qemu_io("write -f 0 4k", "write -f 4k 4k", "write -f 8k 4k", status=1)
+        said = self.qemu_io("write -f 0 4k", "write -f 4k 4k", "write -f 8k 4k", status=1)
 
         calls = re.findall(r"^\w+", (self.fabric.folder / "calls").read_text(), re.MULTILINE)
         self.assertEqual(calls[1:7], ["pwrite64", "fdatasync"] * 3)
-        self.assertEqual(server.stderr.count("0x8a failed: write error"), 2)
+        self.assertEqual(said.count("write failed: Input/output error"), 2)
+        self.assertIn("0x8a failed: write error", server.stderr)

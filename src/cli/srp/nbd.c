@@ -66,21 +66,20 @@ static int read_options(int argc, char **argv, struct share *share)
 	return EXIT_SUCCESS;
 }
 
+static void handle_signals(void (*handler)(int number))
+{
+	const struct sigaction action = { .sa_handler = handler };
+
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+}
+
 /* A listener that has been shut down is readable, which ends the server's sleep. */
 static void on_signal(UNUSED int number)
 {
 	signalled = true;
+	handle_signals(SIG_DFL);
 	sys(shutdown, bridge.server.listener, SHUT_RD);
-}
-
-static void handle_signals(void (*handler)(int number))
-{
-	static const int ENDING[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT };
-	const struct sigaction action = { .sa_handler = handler, .sa_flags = SA_RESETHAND };
-
-	for (size_t i = 0; i < ARRAY_SIZE(ENDING); i++)
-		sigaction(ENDING[i], &action, NULL);
-	signal(SIGPIPE, SIG_IGN);
 }
 
 static bool poll_all(UNUSED struct srp_work *work)
@@ -93,9 +92,10 @@ static bool poll_all(UNUSED struct srp_work *work)
 	if (++bridge.polls % POLLS_PER_SERVICE == 0)
 		process_service(bridge.process);
 	const bool volume_worked = volume_poll(bridge.volume);
-	const bool server_worked = nbd_server_poll(&bridge.server, clock_now());
+	const nsec_t now = clock_now();
+	const bool server_worked = nbd_server_poll(&bridge.server, now);
 
-	bridge.stopped = bridge.stopping && nbd_server_is_idle(&bridge.server);
+	bridge.stopped = nbd_server_has_stopped(&bridge.server, now);
 	return volume_worked || server_worked || bridge.stopped;
 }
 
@@ -117,7 +117,11 @@ static int submit(UNUSED struct nbd_disk *disk, struct volume_request *request)
 
 static void complain_of_disk(UNUSED struct nbd_disk *disk)
 {
-	cli_fail("%s", bridge.volume->why.text);
+	static struct error last;
+
+	if (strcmp(last.text, bridge.volume->why.text))
+		cli_fail("%s", bridge.volume->why.text);
+	last = bridge.volume->why;
 }
 
 static void complain_of_client(const char *why)
@@ -197,6 +201,7 @@ static int log_in_and_serve(const struct share *share)
 	if (softband_srp_open(share->target, &options, &login, &why))
 		return cli_fail("cannot log in to %s: %s", share->target, why.text);
 	open_disk(login);
+	signal(SIGPIPE, SIG_IGN);
 	handle_signals(on_signal);
 	const int status = serve(share->socket);
 
