@@ -304,15 +304,31 @@ static struct call choose(uint64_t *random)
 	return call;
 }
 
-/* SDP may report an edge that TCP does not, but must not miss one that brings input. */
-static void compare_edges(bool has_sent)
+/* TCP delays the ACK of a FIN, and its arrival is an edge, during whichever call comes then. */
+static bool awaits_ack_of_fin(int fd)
 {
-	uint32_t edges[WORLDS][2];
+	struct tcp_info info;
 
+	return !getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }) &&
+	       (info.tcpi_state == TCP_FIN_WAIT1 || info.tcpi_state == TCP_CLOSING ||
+	        info.tcpi_state == TCP_LAST_ACK);
+}
+
+/* SDP may report an edge that TCP does not, but must not miss one that brings input. */
+static void compare_edges(bool has_sent, int got_bytes)
+{
+	static bool awaited_ack[2];
+	uint32_t edges[WORLDS][2];
+	bool counts[2];
+
+	for (int end = 0; end < 2; end++) {
+		counts[end] = has_sent && (end == got_bytes || !awaited_ack[end]);
+		awaited_ack[end] = awaits_ack_of_fin(worlds[TCP].ends[end]);
+	}
 	for (int world = 0; world < WORLDS; world++)
 		epoll_events(worlds[world].edge, edges[world]);
 	for (int end = 0; end < 2; end++)
-		if (has_sent && edges[TCP][end] & EPOLLIN && !edges[SDP][end])
+		if (counts[end] && edges[TCP][end] & EPOLLIN && !edges[SDP][end])
 			differ("An edge", "reported", "missed");
 }
 
@@ -340,7 +356,8 @@ static void make_on_both(const struct call *call)
 	if (kind->make == do_receive && result > 1 && call->choice % 10 != 1)
 		unread[call->end] -= (size_t)result;
 	settle();
-	compare_edges(result >= 0 && kind->make != do_option && kind->make != do_receive);
+	compare_edges(result >= 0 && kind->make != do_option && kind->make != do_receive,
+	              sends(kind) && result > 0 ? !call->end : -1);
 }
 
 static void create(struct world *world, int family)
