@@ -219,7 +219,7 @@ class Discovery(SrpTest):
             r"Breakpoint 1.*, .*io_unit_publish"
         )
         self.assertEqual(self.fabric.status()["objects"]["cm_listeners"], 2)
-        self.fabric.softband("wait", "n2:5555", "--timeout", 0.05, status=1)
+        self.fabric.softband("wait", "n2:5555", "--timeout", "0.05", status=1)
         self.fabric.write("go", "")
         self.fabric.wait_listener("n2", 5555)
         self.assertEqual(len(self.found()), 1)
